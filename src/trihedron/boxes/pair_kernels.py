@@ -1,0 +1,184 @@
+"""Kernels that report a quantity for every pair of two sets of boxes, or pair by pair."""
+
+from functools import cache
+
+from ..geometry.vectors import Vec3
+from ..runtime.kernel import Kernel, kernel
+from ..runtime.lang import (
+    LANES,
+    THREADS,
+    Reals,
+    any_lane,
+    append_if,
+    count_lanes,
+    lane,
+    per_target,
+    select,
+    spread,
+    store_if,
+    sync_team,
+    team_ints32,
+    team_reals,
+    thread,
+)
+from ..runtime.records import columns
+from .shapes.common import DEFERRED, Bounds, Family, Shape, pair_function, touch
+from .shapes.hulls import measure_hulls
+
+TILE_ROWS = per_target(cpu=128, cuda=32)
+"""The most rows in a tile."""
+HULL_SPAN = 1024
+"""The most results that one team searches for deferred pairs."""
+
+_CROWDED = per_target(cpu=5, cuda=24)
+"""With this many candidates among a team's lanes, queueing them costs more than it saves."""
+_COLUMN_BITS = 10
+
+
+def tile_columns(family: Family[Shape]) -> int:
+    """Return the most columns in a tile. On a GPU, shared memory limits them."""
+    return per_target(cpu=512, cuda=max(32, 128 // (columns(family.shape).fields // 8 + 1) // 32 * 32))
+
+
+def _keep_bounds(shelf: Reals, slots: int, slot: int, bounds: Bounds, solid: bool) -> None:
+    shelf[slot], shelf[slots + slot] = bounds.low.x, bounds.high.x
+    shelf[2 * slots + slot], shelf[3 * slots + slot] = bounds.low.y, bounds.high.y
+    if solid:
+        shelf[4 * slots + slot], shelf[5 * slots + slot] = bounds.low.z, bounds.high.z
+
+
+def _kept_bounds(shelf: Reals, slots: int, slot: int, solid: bool) -> Bounds:
+    z = 4 * slots + slot if solid else slot
+    low = Vec3(shelf[slot], shelf[2 * slots + slot], shelf[z])
+    return Bounds(low, Vec3(shelf[slots + slot], shelf[3 * slots + slot], shelf[z + slots]))
+
+
+@cache
+def pairwise_kernel(family: Family[Shape]) -> Kernel:
+    """Return the kernel that fills one tile of an N x M result for each team.
+
+    A team reads the tile's boxes once. Pairs whose bounds are apart get 0, and the rest are
+    queued until they fill the lanes, so the time follows the number of near pairs.
+    """
+    read, solid, measure_pair = family.read, family.solid, pair_function(family)
+    fields, put, get = columns(family.shape)
+    most_columns, limits = tile_columns(family), 6 if solid else 4
+
+    def pairwise(
+        batch: int,
+        tile_row: int,
+        tile_column: int,
+        a: Reals,
+        b: Reals,
+        out: Reals,
+        n: int,
+        m: int,
+        rows_per_tile: int,
+        layout_a: int,
+        layout_b: int,
+        quantity: int,
+    ) -> None:
+        # The shelves hold the rows' boxes, then the columns'.
+        slots = TILE_ROWS + most_columns
+        shapes = team_reals(fields * (TILE_ROWS + most_columns))
+        bounds = team_reals(limits * (TILE_ROWS + most_columns))
+        queue = team_ints32(most_columns + 2 * LANES)
+        top, left = batch * n + tile_row * rows_per_tile, tile_column * most_columns
+        height, width = min(rows_per_tile, n - tile_row * rows_per_tile), min(most_columns, m - left)
+        origin = top * m + left
+
+        slot = 0
+        while slot < TILE_ROWS + width:
+            if slot < TILE_ROWS:
+                boxes, layout, first, last = a, layout_a, top + slot, top + height - 1
+            else:
+                start = batch * m + left
+                boxes, layout, first, last = b, layout_b, start + slot - TILE_ROWS, start + width - 1
+            shape, reach = read(boxes, min(first + lane(), last), layout)
+            put(shapes, slots, slot + lane(), shape)
+            _keep_bounds(bounds, slots, slot + lane(), reach, solid)
+            slot = TILE_ROWS if height <= slot + LANES < TILE_ROWS else slot + LANES
+        sync_team()
+
+        waiting = 0
+        for row in range(height):
+            row_bounds, line = _kept_bounds(bounds, slots, row, solid), origin + row * m
+            for start in range(0, width, LANES):
+                column = start + lane()
+                inside = column < width
+                other_bounds = _kept_bounds(bounds, slots, TILE_ROWS + column, solid)
+                near = inside & touch(row_bounds, other_bounds, solid)
+                candidates, result = count_lanes(near), spread(0.0)
+                if candidates >= _CROWDED:
+                    other = get(shapes, slots, TILE_ROWS + column)
+                    result = measure_pair(spread(get(shapes, slots, row)), other, quantity)
+                    result = select(near, result, 0.0)
+                else:
+                    append_if(near, queue, waiting, (row << _COLUMN_BITS) + column)
+                    waiting += candidates
+                store_if(inside, out, line + column, result)
+
+            while waiting >= (LANES if row < height - 1 else 1):
+                sync_team()
+                rest = max(waiting - LANES, 0)
+                pair = queue[rest + lane()]
+                active = rest + lane() < waiting
+                pair = select(active, pair, 0)
+                i, j = pair >> _COLUMN_BITS, pair & ((1 << _COLUMN_BITS) - 1)
+                result = measure_pair(get(shapes, slots, i), get(shapes, slots, TILE_ROWS + j), quantity)
+                store_if(active, out, origin + (i * m + j), result)
+                waiting = rest
+                sync_team()
+        sync_team()
+
+    return Kernel(pairwise, rank=3, team=True, wide=False)
+
+
+@cache
+def aligned_kernel(family: Family[Shape]) -> Kernel:
+    """Return the kernel that compares box k of one set with box k of the other."""
+    read, solid, measure_pair = family.read, family.solid, pair_function(family)
+
+    def aligned(
+        team: int, a: Reals, b: Reals, out: Reals, n: int, layout_a: int, layout_b: int, quantity: int
+    ) -> None:
+        index = team * LANES + lane()
+        first, first_bounds = read(a, min(index, n - 1), layout_a)
+        second, second_bounds = read(b, min(index, n - 1), layout_b)
+        near, result = touch(first_bounds, second_bounds, solid), spread(0.0)
+        if any_lane(near):
+            result = select(near, measure_pair(first, second, quantity), 0.0)
+        store_if(index < n, out, index, result)
+
+    return Kernel(aligned, rank=1, team=True, wide=False)
+
+
+@kernel(team=True, wide=True)
+def finish_hulls(
+    team: int,
+    a: Reals,
+    b: Reals,
+    out: Reals,
+    count: int,
+    span: int,
+    n: int,
+    m: int,
+    layout_a: int,
+    layout_b: int,
+    quantity: int,
+) -> None:
+    """Replace each deferred result by that of the hulls. `m` is 0 for aligned results."""
+    queue, first = team_ints32(HULL_SPAN + LANES), team * span
+    width, waiting = min(span, count - first), 0
+    for start in range(0, width, LANES):
+        offset = start + lane()
+        deferred = (offset < width) & (out[min(first + offset, count - 1)] == DEFERRED)
+        append_if(deferred, queue, waiting, offset)
+        waiting += count_lanes(deferred)
+    sync_team()
+    for position in range(thread(), waiting, THREADS):
+        pair = first + queue[position]
+        i = pair // max(m, 1)
+        j = i // n * m + pair % m if m > 0 else pair
+        out[pair] = measure_hulls(a, i, layout_a, b, j, layout_b, quantity)
+    sync_team()

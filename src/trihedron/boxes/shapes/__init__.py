@@ -1,0 +1,1 @@
+"""What kernels know about each family of box: how to read one, and how two overlap."""

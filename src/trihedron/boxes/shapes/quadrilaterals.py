@@ -1,0 +1,124 @@
+"""The convex hulls of four points in the plane, and rectangles that are compared with them."""
+
+from typing import NamedTuple
+
+from ...geometry.areas import Kite, edge_over_kite
+from ...geometry.vectors import Vec2, Vec3, add2, cross2, read2, scale2, sub2, unit_for
+from ...runtime.lang import Reals, reciprocal, saturate, select, spread, sqrt
+from .common import (
+    QUADRILATERAL,
+    Bounds,
+    Family,
+    Overlap,
+    checked_bounds,
+    checked_size,
+    without_noise,
+)
+from .rectangles import read_rectangle
+
+
+class Outline(NamedTuple):
+    """Four corners in order. A triangle repeats one."""
+
+    a: Vec2
+    b: Vec2
+    c: Vec2
+    d: Vec2
+
+
+class Quadrilateral(NamedTuple):
+    """A convex, anticlockwise outline, in `unit`s from `anchor`."""
+
+    size: float
+    anchor: Vec2
+    unit: float
+    outline: Outline
+
+
+def read_quadrilateral(boxes: Reals, index: int, layout: int) -> tuple[Quadrilateral, Bounds]:
+    if layout != QUADRILATERAL:
+        box, bounds = read_rectangle(boxes, index, layout)
+        unit = unit_for(max(box.sides.x, box.sides.y))
+        u = scale2(box.axis, 0.5 * (box.sides.x / unit))
+        v = scale2(Vec2(-box.axis.y, box.axis.x), 0.5 * (box.sides.y / unit))
+        outline = Outline(scale2(add2(u, v), -1.0), sub2(u, v), add2(u, v), sub2(v, u))
+        return Quadrilateral(box.size, box.centre, unit, outline), bounds
+
+    a, b = read2(boxes, 8 * index), read2(boxes, 8 * index + 2)
+    c, d = read2(boxes, 8 * index + 4), read2(boxes, 8 * index + 6)
+    zero = spread(0.0)
+    low = Vec3(min(min(a.x, b.x), min(c.x, d.x)), min(min(a.y, b.y), min(c.y, d.y)), zero)
+    high = Vec3(max(max(a.x, b.x), max(c.x, d.x)), max(max(a.y, b.y), max(c.y, d.y)), zero)
+    unit = unit_for(max(high.x - low.x, high.y - low.y))
+    magnitude = _magnitude(a) + _magnitude(b) + _magnitude(c) + _magnitude(d)
+    shrink = 1.0 / unit
+    outline = _hull(
+        Vec2(zero, zero), scale2(sub2(b, a), shrink), scale2(sub2(c, a), shrink), scale2(sub2(d, a), shrink)
+    )
+    area = 0.5 * _twice_area(outline)
+    size = checked_size(sqrt(area) * unit, magnitude, area * unit)
+    return Quadrilateral(size, a, unit, outline), checked_bounds(size, low, high)
+
+
+def _magnitude(p: Vec2) -> float:
+    return abs(p.x) + abs(p.y)
+
+
+def _hull(a: Vec2, b: Vec2, c: Vec2, d: Vec2) -> Outline:
+    """Return the largest of the three outlines and four triangles on four points."""
+    best = _larger(_larger(Outline(a, b, c, d), Outline(a, c, b, d)), Outline(a, b, d, c))
+    best = _larger(_larger(best, Outline(a, b, c, c)), Outline(a, b, d, d))
+    best = _larger(_larger(best, Outline(a, c, d, d)), Outline(b, c, d, d))
+    return select(_twice_area(best) < 0.0, Outline(best.a, best.d, best.c, best.b), best)
+
+
+def _larger(first: Outline, second: Outline) -> Outline:
+    return select(abs(_twice_area(second)) > abs(_twice_area(first)), second, first)
+
+
+def _twice_area(outline: Outline) -> float:
+    return cross2(sub2(outline.c, outline.a), sub2(outline.d, outline.b))
+
+
+def quadrilateral_overlap(a: Quadrilateral, b: Quadrilateral) -> Overlap:
+    """Compare in the frame of `a`'s diagonals."""
+    across, up = sub2(a.outline.c, a.outline.a), sub2(a.outline.d, a.outline.b)
+    twice_area = cross2(across, up)
+    per_area, per_unit = reciprocal(twice_area), reciprocal(a.unit)
+    growth = b.unit * per_unit
+    # Each offset goes into the frame on its own: summing them first would round them again.
+    origin = _in_frame(a.outline.a, across, up, per_area)
+    side = sub2(_in_frame(a.outline.b, across, up, per_area), origin)
+    kite = Kite(saturate(side.x), -saturate(-side.y))
+    shift = scale2(sub2(b.anchor, a.anchor), per_unit)
+    shift = sub2(_in_frame(shift, across, up, per_area), origin)
+    p = add2(shift, _in_frame(b.outline.a, across, up, per_area * growth))
+    q = add2(shift, _in_frame(b.outline.b, across, up, per_area * growth))
+    r = add2(shift, _in_frame(b.outline.c, across, up, per_area * growth))
+    s = add2(shift, _in_frame(b.outline.d, across, up, per_area * growth))
+    area = spread(0.0)
+    for _ in range(4):
+        area += edge_over_kite(kite, p, q)
+        p, q, r, s = q, r, s, p
+
+    length = _longer_diagonal(a.outline)
+    longest = max(length, _longer_diagonal(b.outline) * growth)
+    return Overlap(
+        without_noise(2.0 * area, 2.0 * longest * length * per_area),
+        reciprocal((_twice_area(b.outline) * per_area * growth) * growth),
+        (0.5 * twice_area * a.unit) * a.unit,
+    )
+
+
+def _in_frame(offset: Vec2, across: Vec2, up: Vec2, factor: float) -> Vec2:
+    return Vec2(cross2(offset, up) * factor, cross2(across, offset) * factor)
+
+
+def _longer_diagonal(outline: Outline) -> float:
+    across, up = sub2(outline.c, outline.a), sub2(outline.d, outline.b)
+    return max(max(abs(across.x), abs(across.y)), max(abs(up.x), abs(up.y)))
+
+
+QUADRILATERALS = Family(
+    "quadrilaterals", False, Quadrilateral, read_quadrilateral, quadrilateral_overlap, 6.0
+)

@@ -1,0 +1,1 @@
+"""Small maths on values, for use inside kernels."""

@@ -1,0 +1,64 @@
+"""Compiled kernels on disk: one checksummed file for each, replaced atomically."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+def directory() -> Path:
+    """Return the cache's folder, which may not exist yet."""
+    chosen = os.environ.get("TRIHEDRON_CACHE")
+    return Path(chosen) if chosen else user_cache_path("trihedron", appauthor=False)
+
+
+def entries() -> list[Path]:
+    """Return the files of the cached kernels."""
+    return list(directory().glob("*.kernel"))
+
+
+def is_writable() -> bool:
+    """Return whether new kernels can be kept."""
+    try:
+        directory().mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=directory()):
+            return True
+    except OSError:
+        return False
+
+
+def fetch(name: str, identity: Iterable[object], build: Callable[[], bytes]) -> bytes:
+    """Return the machine code that `identity` names, building it if no sound copy is stored.
+
+    Processes that start together each build and store the same entry. Where the folder cannot be
+    written, the code lasts only as long as the process.
+    """
+    key = hashlib.sha256(repr([_runtime_digest(), *identity]).encode()).digest()
+    path = directory() / f"{name}-{key.hex()[:32]}.kernel"
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        checksum, code = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+        if checksum == hashlib.sha256(key + code).digest():
+            return code
+    code = build()
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder, "draft")
+            draft.write_bytes(hashlib.sha256(key + code).digest() + code)
+            draft.replace(path)
+    return code
+
+
+@cache
+def _runtime_digest() -> str:
+    """Hash the runtime's own source, which decides how every kernel is compiled."""
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

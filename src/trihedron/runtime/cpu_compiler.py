@@ -1,0 +1,128 @@
+"""Compile a kernel to an object file for this processor, through Numba."""
+
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import llvmlite.binding as llvm
+from numba import types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.registry import CPUDispatcher
+
+from . import lang
+from .binding import bind, define, is_record
+from .cpu import ENTRY, target_machine
+from .cpu_primitives import PRIMITIVES
+from .kernel import Kernel
+from .lang import Variant
+
+_OPTIONS = {
+    "nopython": True,
+    "forceinline": True,
+    "boundscheck": False,
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "no_rewrites": True,
+    "_nrt": False,
+}
+
+_LOOP = """
+def entry(claimed, chunk, turns, {extents}, {arguments}):
+    {padding}
+    count = n0 * n1 * n2
+    for _ in range(turns):
+        start = atomic_add(claimed, 0, chunk)
+        if start >= count:
+            break
+        left = min(chunk, count - start)
+        i0, i1, first = start // (n1 * n2), start // n2 % n1, start % n2
+        while left > 0:
+            run = min(left, n2 - first)
+            for i2 in range(first, first + run):
+                body({index}, {arguments})
+            left, first, i1 = left - run, 0, i1 + 1
+            if i1 == n1:
+                i0, i1 = i0 + 1, 0
+"""
+
+
+def compile_kernel(kernel: Kernel, variant: Variant) -> bytes:
+    """Return an object file that defines the kernel's loop as `ENTRY`."""
+    axes = range(3 - kernel.rank, 3)
+    source = _LOOP.format(
+        extents=", ".join(f"n{axis}" for axis in axes),
+        padding="; ".join(f"n{axis} = 1" for axis in range(3 - kernel.rank)),
+        index=", ".join(f"i{axis}" for axis in axes),
+        arguments=", ".join(f"a{number}" for number in range(len(kernel.parameters))),
+    )
+    entry = define(source, {"body": kernel.body, "atomic_add": lang.atomic_add})
+    kinds = {
+        int: types.int64,
+        float: getattr(types, variant.real),
+        lang.Reals: types.CPointer(getattr(types, variant.stored)),
+        lang.Ints: types.CPointer(types.int64),
+        lang.Ints32: types.CPointer(types.int32),
+    }
+    signature = tuple(kinds[kind] for kind in (lang.Ints, *[int] * (2 + kernel.rank), *kernel.parameters))
+    loop = _adopt(entry, variant)
+    loop.compile(signature)
+    compiled = loop.overloads[signature]
+
+    module, machine = _link(compiled.library), target_machine()
+    module.data_layout = str(machine.target_data)
+    for function in module.functions:
+        if function.name == compiled.fndesc.llvm_func_name:
+            function.name = ENTRY
+        elif not function.is_declaration:
+            function.linkage = "internal"
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+class _Unlinked(JITCodeLibrary):
+    """A function's IR, kept until the whole kernel is known.
+
+    Numba would optimise and assemble each helper, and again inside each of its callers. Doing so
+    once for the kernel halves the time to compile it.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+    def add_ir_module(self, module: Any) -> None:
+        self._final_module.link_in(llvm.parse_assembly(str(module)))
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+
+class _Pipeline(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.library = _Unlinked(self.state.targetctx.codegen(), "helper")
+        return super().define_pipelines()
+
+
+def _link(library: Any) -> Any:
+    """Return one module that holds a function and all that it calls."""
+    needed = [library]
+    for current in needed:
+        needed.extend(set(current._linking_libraries) - set(needed))
+    module = library._final_module.clone()
+    for other in needed[1:]:
+        module.link_in(other._final_module, preserve=True)
+    return module
+
+
+@cache
+def _adopt(value: Any, variant: Variant) -> Any:
+    if isinstance(value, str):
+        return PRIMITIVES[value]
+    if is_record(value):
+        return value
+    bound = bind(value, variant, lambda named: _adopt(named, variant))
+    return CPUDispatcher(bound, targetoptions=_OPTIONS, pipeline_class=_Pipeline)

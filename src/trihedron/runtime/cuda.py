@@ -1,0 +1,121 @@
+"""Load a kernel's machine code on a GPU, and launch it on the caller's stream.
+
+A warm start needs only the driver: the compiler is imported when something must be compiled.
+"""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from . import cache as disk
+from .arrays import Place
+from .binding import fingerprint
+from .install import installed, missing_cuda
+from .kernel import Kernel
+from .lang import THREADS, Variant, value_on
+
+try:
+    from cuda.bindings import driver
+except ImportError as error:
+    raise missing_cuda("cuda-bindings") from error
+
+_BLOCK = 128
+_MAX_BLOCKS = 2**31 - 1
+_SLOT_BYTES = 8
+_TOOLKIT = ("nvidia-nvvm", "nvidia-nvjitlink", "nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink-cu12")
+
+
+def block_size(kernel: Kernel) -> int:
+    """Return the threads in each of a kernel's blocks. A team is a block of one warp."""
+    return value_on("cuda", THREADS) if kernel.team else _BLOCK
+
+
+def _checked(status: Any, *results: Any) -> Any:
+    if status:
+        raise RuntimeError(f"CUDA failed with {status.name}")
+    return results[0] if results else None
+
+
+@cache
+def _open(gpu: int) -> tuple[Any, tuple[int, int]]:
+    """Return a GPU's primary context, which array libraries share, and its compute capability."""
+    _checked(*driver.cuInit(0))
+    device = _checked(*driver.cuDeviceGet(gpu))
+    attribute = driver.CUdevice_attribute
+    major, minor = (
+        _checked(*driver.cuDeviceGetAttribute(name, device))
+        for name in (
+            attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+            attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+        )
+    )
+    return _checked(*driver.cuDevicePrimaryCtxRetain(device)), (major, minor)
+
+
+@cache
+def _compiler_versions() -> list[str | None]:
+    if not installed("numba-cuda-mlir"):
+        raise missing_cuda("numba-cuda-mlir")
+    return [installed(package) for package in ("numba-cuda-mlir", *_TOOLKIT)]
+
+
+class _Arguments(threading.local):
+    """A launch's values, and the table of their addresses that the driver reads."""
+
+    def __init__(self, count: int) -> None:
+        self.values = ctypes.create_string_buffer(count * _SLOT_BYTES)
+        first = ctypes.addressof(self.values)
+        self.table = (ctypes.c_void_p * count)(*range(first, first + count * _SLOT_BYTES, _SLOT_BYTES))
+        self.address = ctypes.addressof(self.table)
+
+
+class Program:
+    """A kernel as a one-dimensional grid whose blocks stride over all the indices."""
+
+    def __init__(self, kernel: Kernel, variant: Variant, gpu: int) -> None:
+        self._context, capability = _open(gpu)
+        self._context_address = int(self._context)
+
+        def build() -> bytes:
+            from .cuda_compiler import compile_kernel
+
+            compiled = compile_kernel(kernel, variant, capability)
+            return compiled.symbol.encode() + b"\0" + compiled.cubin
+
+        identity = [fingerprint(kernel.body, variant), kernel.rank, kernel.team, capability]
+        stored = disk.fetch(kernel.name, [*identity, _compiler_versions()], build)
+        symbol, _, cubin = stored.partition(b"\0")
+        _checked(*driver.cuCtxPushCurrent(self._context))
+        try:
+            module = _checked(*driver.cuModuleLoadData(cubin))
+            self._function = _checked(*driver.cuModuleGetFunction(module, symbol))
+        finally:
+            driver.cuCtxPopCurrent()
+
+        scalars = {int: "q", float: "f4x" if variant.real == "float32" else "d"}
+        layout = "q" * kernel.rank + "".join(scalars.get(kind, "Q") for kind in kernel.parameters)
+        self._pack = struct.Struct("=" + layout).pack_into
+        self._arguments = _Arguments(kernel.rank + len(kernel.parameters))
+        self._threads = block_size(kernel)
+        self._indices_per_block = 1 if kernel.team else self._threads
+
+    def run(self, count: int, values: Sequence[float], place: Place, cost_ns: float) -> None:
+        """Queue every index on the current stream, without waiting."""
+        arguments = self._arguments
+        self._pack(arguments.values, 0, *values)
+        blocks = min(-(-count // self._indices_per_block), _MAX_BLOCKS)
+        foreign = int(driver.cuCtxGetCurrent()[1]) != self._context_address
+        if foreign:
+            _checked(*driver.cuCtxPushCurrent(self._context))
+        try:
+            (status,) = driver.cuLaunchKernel(
+                self._function, blocks, 1, 1, self._threads, 1, 1, 0, place.stream(), arguments.address, 0
+            )
+        finally:
+            if foreign:
+                driver.cuCtxPopCurrent()
+        if status:
+            _checked(status)

@@ -1,0 +1,87 @@
+"""Compile a kernel to a cubin, through numba-cuda-mlir. No GPU is needed."""
+
+from functools import cache
+from typing import Any, NamedTuple
+from unittest import mock
+
+from numba_cuda_mlir import compiler, cuda, mlir_optimization, tools, types
+from numba_cuda_mlir._mlir import ir
+from numba_cuda_mlir._mlir.dialects import func
+
+from . import lang
+from .binding import bind, define, is_record
+from .cuda import block_size
+from .cuda_primitives import PRIMITIVES, block_count, block_index, register_record
+from .kernel import Kernel
+from .lang import Variant
+
+_GRID = """
+def {name}({extents}, {arguments}):
+    count = {count}
+    flat = {first}
+    while flat < count:
+        body({index}, {arguments})
+        flat += {stride}
+"""
+_INDEX = {1: "flat", 2: "flat // n1, flat % n1", 3: "flat // n2 // n1, flat // n2 % n1, flat % n2"}
+
+
+class Compiled(NamedTuple):
+    """A kernel's symbol, its machine code, and the assembly that it came from."""
+
+    symbol: str
+    cubin: bytes
+    ptx: str
+
+
+def compile_kernel(kernel: Kernel, variant: Variant, capability: tuple[int, int]) -> Compiled:
+    """Compile a kernel for GPUs of one compute capability."""
+    extents, threads = [f"n{axis}" for axis in range(kernel.rank)], block_size(kernel)
+    source = _GRID.format(
+        name=kernel.name,
+        extents=", ".join(extents),
+        count=" * ".join(extents),
+        first="block_index()" if kernel.team else f"block_index() * {threads} + thread()",
+        stride="block_count()" if kernel.team else f"block_count() * {threads}",
+        index=_INDEX[kernel.rank],
+        arguments=", ".join(f"a{number}" for number in range(len(kernel.parameters))),
+    )
+    scope = {"block_index": block_index, "block_count": block_count, "thread": lang.thread}
+    entry = bind(define(source, {"body": kernel.body, **scope}), variant, lambda v: _adopt(v, variant))
+    kinds = {
+        int: types.int64,
+        float: getattr(types, variant.real),
+        lang.Reals: types.CPointer(getattr(types, variant.stored)),
+        lang.Ints: types.CPointer(types.int64),
+        lang.Ints32: types.CPointer(types.int32),
+    }
+    signature = types.void(*(kinds[kind] for kind in (*[int] * kernel.rank, *kernel.parameters)))
+    chip = tools.format_arch(capability)
+
+    def current_gpu(as_type: type = str) -> object:
+        return capability if as_type is tuple else chip
+
+    # The compiler asks the driver about the current GPU even when it is given a target.
+    with mock.patch.object(tools, "get_gpu_compute_capability", current_gpu):
+        result = compiler._compile_only(cuda.jit(chip=chip, launch_bounds=threads)(entry), signature)
+        _hide_helpers(result.metadata["mlir_module"])
+        mlir_optimization.optimize(result.cres)
+    return Compiled(result.func_name, bytes(result.cubin), result.ptx)
+
+
+def _hide_helpers(module: Any) -> None:
+    """Let inlined helpers be dropped. Each would otherwise be exported, and compiled again."""
+    (device_code,) = module.body
+    for operation in device_code.regions[0].blocks[0]:
+        if isinstance(operation, func.FuncOp):
+            operation.attributes["sym_visibility"] = ir.StringAttr.get("private", module.context)
+
+
+@cache
+def _adopt(value: Any, variant: Variant) -> Any:
+    if isinstance(value, str):
+        return PRIMITIVES[value]
+    if is_record(value):
+        return register_record(value)
+    bound = bind(value, variant, lambda named: _adopt(named, variant))
+    return cuda.jit(device=True, inline="never")(bound)

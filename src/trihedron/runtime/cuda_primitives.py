@@ -1,0 +1,285 @@
+"""The primitives of `lang` as CUDA instructions. Each thread holds one lane."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from numba_cuda_mlir import extending, types
+from numba_cuda_mlir._mlir import ir
+from numba_cuda_mlir._mlir.dialects import arith, func, llvm, nvvm, scf
+from numba_cuda_mlir.lowering_utilities import convert, get_or_insert_function
+from numba_cuda_mlir.numba_cuda import types as numba_types
+from numba_cuda_mlir.numba_cuda.typing.templates import AbstractTemplate
+
+from .lang import primitive
+
+PRIMITIVES: dict[str, Callable[..., None]] = {}
+_ANY_OPERANDS = numba_types.VarArg(numba_types.Any)
+_DYNAMIC_INDEX = -(2**31)
+_SHARED_MEMORY = 3
+_shared_blocks = itertools.count()
+
+
+@primitive
+def block_index() -> int:
+    """Return this block's number in the grid."""
+
+
+@primitive
+def block_count() -> int:
+    """Return the number of blocks in the grid."""
+
+
+@cache
+def register_record(record: type) -> type:
+    """Let kernels build a named tuple, which the compiler can otherwise only read."""
+
+    def build(builder: Any, target: Any, fields: Sequence[Any], keywords: Any) -> None:
+        builder.store_var(target, tuple(builder.load_var(field) for field in fields))
+
+    extending.lower_builtin(record, _ANY_OPERANDS)(build)
+    extending.refresh_registries()
+    return record
+
+
+class _Call:
+    """One use of a primitive: where to emit it, and its operands."""
+
+    def __init__(self, builder: Any, target: Any, operands: Sequence[Any]) -> None:
+        self.builder = builder
+        self.values = [builder.load_var(operand) for operand in operands]
+        self.kinds = [builder.get_numba_type(operand.name) for operand in operands]
+        self.result = builder.get_numba_type(target.name)
+        self.is_float = isinstance(self.result, types.Float)
+
+    def cast(self, value: Any, kind: Any, goal: Any) -> Any:
+        return convert(value, self.builder.get_mlir_type(goal), signed=kind != types.boolean)
+
+    def operand(self, position: int, goal: Any = None) -> Any:
+        """Return an operand as `goal`, by default the result's type."""
+        return self.cast(self.values[position], self.kinds[position], goal or self.result)
+
+    def operands(self) -> list[Any]:
+        return [self.operand(position) for position in range(len(self.values))]
+
+    def constant(self, number: float) -> Any:
+        return arith.constant(self.builder.get_mlir_type(self.result), number)
+
+    def libdevice(self, for_float32: str, for_float64: str, *values: Any) -> Any:
+        name = "__nv_" + (for_float32 if self.result == types.float32 else for_float64)
+        result = self.builder.get_mlir_type(self.result)
+        signature = ir.FunctionType.get([value.type for value in values], [result])
+        get_or_insert_function(name, signature, self.builder.mlir_gpu_module)
+        return func.call([result], name, values)
+
+    def address(self, position: int, offset: Any) -> Any:
+        element = self.builder.get_mlir_type(self.kinds[position].dtype)
+        pointer = self.values[position]
+        return llvm.getelementptr(pointer.type, pointer, [offset], [_DYNAMIC_INDEX], element, None)
+
+
+Emit = Callable[[_Call], Any]
+
+
+def _implement(name: str, result: Callable[..., Any], literal: bool = False) -> Callable[[Emit], Emit]:
+    """Register a primitive. `result` maps its operands' types to the result's."""
+
+    def register(emit: Emit) -> Emit:
+        def handle(*operands: object) -> None:
+            raise NotImplementedError
+
+        class Template(AbstractTemplate):
+            key, prefer_literal = handle, literal
+
+            def generic(self, kinds: Sequence[Any], keywords: Any) -> Any:
+                return result(*kinds)(*kinds)
+
+        def lower(builder: Any, target: Any, operands: Sequence[Any], keywords: Any) -> None:
+            call = _Call(builder, target, operands)
+            value = emit(call)
+            builder.store_var(target, None if call.result == types.none else value)
+
+        handle.__name__ = handle.__qualname__ = name
+        extending.typing_registry.register_global(handle, types.Function(Template))
+        extending.lower_builtin(handle, _ANY_OPERANDS)(lower)
+        PRIMITIVES[name] = handle
+        return emit
+
+    return register
+
+
+def _promoted(*kinds: Any) -> Any:
+    """Return the type that operands are brought to. An integer never widens a float."""
+    if isinstance(kinds[0], types.BaseTuple):
+        fields = [_promoted(*parts) for parts in zip(*kinds, strict=True)]
+        return types.BaseTuple.from_types(fields, getattr(kinds[0], "instance_class", None))
+    if all(isinstance(kind, types.Boolean) for kind in kinds):
+        return types.boolean
+    return max((kind for kind in kinds if isinstance(kind, types.Float)), default=types.int64)
+
+
+def _nothing(*kinds: Any) -> Any:
+    return types.none
+
+
+def _integer(bits: int) -> Any:
+    return ir.IntegerType.get_signless(bits)
+
+
+def _ptx(text: str, result: Any, constraints: str, *values: Any, ordered: bool = False) -> Any:
+    """Emit one instruction. An `ordered` one is never moved, merged or dropped."""
+    return llvm.inline_asm(result, values, text, constraints, has_side_effects=ordered)
+
+
+def _register_value(name: str) -> Any:
+    return arith.extui(_integer(64), _ptx(f"mov.u32 $0, %{name};", _integer(32), "=r"))
+
+
+def _count_bits(bits: Any) -> Any:
+    return arith.extui(_integer(64), _ptx("popc.b32 $0, $1;", _integer(32), "=r,r", bits))
+
+
+def _ballot(condition: Any) -> Any:
+    everyone = arith.constant(_integer(32), -1)
+    return nvvm.vote_sync(everyone, condition, nvvm.VoteSyncKind.ballot, results=[_integer(32)])
+
+
+def _store_when(condition: Any, value: Any, address: Any) -> None:
+    with ir.InsertionPoint(scf.IfOp(condition).then_block):
+        llvm.store(value, address)
+        scf.yield_([])
+
+
+def _arithmetic(name: str, for_float32: str, for_float64: str, on_integers: Any = None) -> None:
+    @_implement(name, _promoted)
+    def emit(call: _Call) -> Any:
+        if call.is_float:
+            return call.libdevice(for_float32, for_float64, *call.operands())
+        return on_integers(*call.operands())
+
+
+def _conversion(name: str, goal: Any) -> None:
+    _implement(name, lambda kind: goal)(lambda call: call.operand(0))
+
+
+def _special_register(name: str, register: str) -> None:
+    _implement(name, lambda: types.int64)(lambda call: _register_value(register))
+
+
+def _scratch(name: str, element: Any, shared: bool) -> None:
+    @_implement(name, lambda count: types.CPointer(element), literal=True)
+    def allocate(call: _Call) -> Any:
+        stored = call.builder.get_mlir_type(element)
+        block = ir.Type.parse(f"!llvm.array<{call.kinds[0].literal_value} x {stored}>")
+        if not shared:
+            return call.builder.alloca(block)
+        symbol = f"team_scratch_{next(_shared_blocks)}"
+        with ir.InsertionPoint.at_block_begin(call.builder.mlir_gpu_module.bodyRegion.blocks[0]):
+            linkage = ir.Attribute.parse("#llvm.linkage<internal>")
+            llvm.GlobalOp(block, symbol, linkage, addr_space=_SHARED_MEMORY, alignment=16)
+        address = llvm.mlir_addressof(llvm.PointerType.get(_SHARED_MEMORY), symbol)
+        return llvm.addrspacecast(llvm.PointerType.get(), address)
+
+
+_arithmetic("product", "fmul_rn", "dmul_rn", arith.muli)
+_arithmetic("fused", "fmaf_rn", "fma_rn", lambda a, b, c: arith.addi(arith.muli(a, b), c))
+_arithmetic("min", "fminf", "fmin", arith.minsi)
+_arithmetic("max", "fmaxf", "fmax", arith.maxsi)
+_arithmetic("abs", "fabsf", "fabs", lambda x: arith.maxsi(x, arith.subi(arith.constant(x.type, 0), x)))
+_arithmetic("sqrt", "fsqrt_rn", "dsqrt_rn")
+for _name in ("sin", "cos", "rint", "copysign"):
+    _arithmetic(_name, f"{_name}f", _name)
+for _real in (types.float32, types.float64):
+    _conversion(f"real_{_real}", _real)
+    _scratch(f"thread_reals_{_real}", _real, shared=False)
+    _scratch(f"team_reals_{_real}", _real, shared=True)
+_conversion("int", types.int64)
+_conversion("any_lane", types.boolean)
+_scratch("thread_ints", types.int64, shared=False)
+_scratch("team_ints32", types.int32, shared=True)
+_special_register("lane", "tid.x")
+_special_register("thread", "tid.x")
+_special_register("block_index", "ctaid.x")
+_special_register("block_count", "nctaid.x")
+
+
+@_implement("reciprocal", _promoted)
+def _reciprocal(call: _Call) -> Any:
+    x = call.operand(0)
+    if call.result == types.float32:
+        return _ptx("rcp.approx.ftz.f32 $0, $1;", x.type, "=f,f", x)
+    return _ptx("rcp.rn.f64 $0, $1;", x.type, "=d,d", x)
+
+
+@_implement("binade", _promoted)
+def _binade(call: _Call) -> Any:
+    x, exponent, bits = call.operand(0), call.constant(math.inf), _integer(call.result.bitwidth)
+    return arith.bitcast(x.type, arith.andi(arith.bitcast(bits, x), arith.bitcast(bits, exponent)))
+
+
+@_implement("saturate", _promoted)
+def _saturate(call: _Call) -> Any:
+    if call.result == types.float32:
+        return call.libdevice("saturatef", "", call.operand(0))
+    positive = call.libdevice("", "fmax", call.operand(0), call.constant(0.0))
+    return call.libdevice("", "fmin", positive, call.constant(1.0))
+
+
+def _fieldwise(call: _Call, leaf: Callable[..., Any], goal: Any, *operands: Any) -> Any:
+    """Apply `leaf` to matching numbers of records, each given as a value and its type."""
+    if not isinstance(goal, types.BaseTuple):
+        return leaf(*(call.cast(value, kind, goal) for value, kind in operands))
+    return tuple(
+        _fieldwise(call, leaf, field, *((value[position], kind[position]) for value, kind in operands))
+        for position, field in enumerate(goal)
+    )
+
+
+@_implement("select", lambda condition, a, b: _promoted(a, b))
+def _select(call: _Call) -> Any:
+    def choose(a: Any, b: Any) -> Any:
+        return arith.select(call.operand(0, types.boolean), a, b)
+
+    return _fieldwise(call, choose, call.result, *zip(call.values[1:], call.kinds[1:], strict=True))
+
+
+@_implement("spread", _promoted)
+def _spread(call: _Call) -> Any:
+    return _fieldwise(call, lambda x: x, call.result, (call.values[0], call.kinds[0]))
+
+
+@_implement("store_if", _nothing)
+def _store_if(call: _Call) -> None:
+    address = call.address(1, call.operand(2, types.int64))
+    _store_when(call.operand(0, types.boolean), call.operand(3, call.kinds[1].dtype), address)
+
+
+@_implement("atomic_add", lambda buffer, offset, value: buffer.dtype)
+def _atomic_add(call: _Call) -> Any:
+    operation = llvm.AtomicBinOp.fadd if call.is_float else llvm.AtomicBinOp.add
+    address = call.address(0, call.operand(1, types.int64))
+    return llvm.atomicrmw(operation, address, call.operand(2), llvm.AtomicOrdering.monotonic)
+
+
+@_implement("count_lanes", lambda condition: types.int64)
+def _count_lanes(call: _Call) -> Any:
+    return _count_bits(_ballot(call.operand(0, types.boolean)))
+
+
+@_implement("append_if", _nothing)
+def _append_if(call: _Call) -> None:
+    condition = call.operand(0, types.boolean)
+    earlier = _ptx("mov.u32 $0, %lanemask_lt;", _integer(32), "=r")
+    rank = _count_bits(arith.andi(_ballot(condition), earlier))
+    address = call.address(1, arith.addi(call.operand(2, types.int64), rank))
+    _store_when(condition, call.operand(3, types.int32), address)
+
+
+@_implement("sync_team", _nothing)
+def _sync_team(call: _Call) -> None:
+    nvvm.bar_warp_sync(arith.constant(_integer(32), -1))
+
+
+extending.refresh_registries()

@@ -1,0 +1,106 @@
+"""What this machine and this environment offer for CUDA, and the command that adds the rest."""
+
+import ctypes
+import json
+import re
+import shlex
+import sys
+from functools import cache
+from urllib.parse import urlparse
+
+_CUDA_MAJORS = (12, 13)
+
+
+def installed(package: str) -> str | None:
+    """Return a package's version without importing it, or None."""
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
+
+
+@cache
+def _driver() -> ctypes.CDLL | None:
+    """Open the driver's own library, which answers before any CUDA package is installed."""
+    try:
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
+
+
+def driver_cuda() -> tuple[int, int] | None:
+    """Return the newest CUDA version that the driver supports, or None without a driver."""
+    library, number = _driver(), ctypes.c_int()
+    if library is None or library.cuDriverGetVersion(ctypes.byref(number)):
+        return None
+    return number.value // 1000, number.value % 1000 // 10
+
+
+@cache
+def gpus() -> list[str]:
+    """Return the names of the visible CUDA GPUs."""
+    library, count = _driver(), ctypes.c_int()
+    if library is None or library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count)):
+        return []
+    names = []
+    for number in range(count.value):
+        device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+        library.cuDeviceGet(ctypes.byref(device), number)
+        library.cuDeviceGetName(name, len(name), device)
+        names.append(name.value.decode())
+    return names
+
+
+def torch_cuda() -> int | None:
+    """Return the CUDA major version that the installed PyTorch was built for, if any."""
+    from importlib.metadata import distribution
+
+    if not installed("torch"):
+        return None
+    source = distribution("torch").locate_file("torch/version.py")
+    found = source.exists() and re.search(r"^cuda\b.*= *['\"](\d+)", source.read_text(), re.M)
+    return int(found[1]) if found else None
+
+
+def choose_extra(driver: tuple[int, int] | None, torch: int | None) -> str:
+    """Return the extra that suits a driver and a PyTorch build, or raise to say why none does."""
+    if driver is not None and driver[0] < _CUDA_MAJORS[0]:
+        raise RuntimeError(f"the NVIDIA driver supports CUDA {driver[0]}; update it to 525 or newer")
+    if driver is not None and torch is not None and torch > driver[0]:
+        raise RuntimeError(
+            f"PyTorch was built for CUDA {torch}, but the NVIDIA driver supports CUDA {driver[0]}; "
+            f"update the driver, or install a CUDA {driver[0]} build of PyTorch"
+        )
+    wanted = torch if torch in _CUDA_MAJORS else driver[0] if driver else _CUDA_MAJORS[-1]
+    return f"cu{min(wanted, _CUDA_MAJORS[-1])}"
+
+
+def install_command(extra: str) -> str:
+    """Return the command that adds an extra, from wherever this copy was installed."""
+    from importlib.metadata import distribution
+    from urllib.request import url2pathname
+
+    recorded = installed("trihedron") and distribution("trihedron").read_text("direct_url.json")
+    origin = json.loads(recorded or "{}")
+    url = urlparse(origin.get("url", ""))
+    if url.scheme == "file":
+        editable = ["-e"] if origin.get("dir_info", {}).get("editable") else []
+        requirement = [*editable, f"{url2pathname(url.path)}[{extra}]"]
+    else:
+        requirement = [f"trihedron[{extra}]"]
+    return shlex.join([sys.executable, "-m", "pip", "install", *requirement])
+
+
+def cuda_advice() -> str:
+    """Return what to do to get CUDA working here."""
+    try:
+        return "run: " + install_command(choose_extra(driver_cuda(), torch_cuda()))
+    except RuntimeError as obstacle:
+        return str(obstacle)
+
+
+def missing_cuda(package: str) -> ImportError:
+    """Return the error for a package that CUDA needs."""
+    return ImportError(f"CUDA needs {package}, which is not installed; {cuda_advice()}")

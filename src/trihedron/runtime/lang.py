@@ -1,0 +1,224 @@
+"""The words that kernels may use besides plain Python arithmetic.
+
+Each primitive is declared here and implemented once for each target, in `cpu_primitives` and
+`cuda_primitives`. The builtins `abs`, `min`, `max` and `int` are primitives too. `min(a, b)` and
+`max(a, b)` take two numbers and give `b` when `a` is NaN.
+
+In a team kernel a value that derives from `lane()` holds one number for each lane: a SIMD vector
+on the CPU, a register of each thread in a warp on CUDA. Such a value cannot steer an `if` or a
+loop; use `select`, `any_lane` or `count_lanes`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol, TypeVar, cast
+
+Target = Literal["cpu", "cuda"]
+Precision = Literal["float32", "float64"]
+Number = TypeVar("Number", int, float)
+Value = TypeVar("Value")
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+class Buffer(Protocol[Number]):
+    """Flat memory. Offsets are 64-bit and are not checked."""
+
+    def __getitem__(self, offset: int, /) -> Number: ...
+    def __setitem__(self, offset: int, value: Number, /) -> None: ...
+
+
+class Reals(Buffer[float], Protocol):
+    """Floats of the launch's precision."""
+
+
+class Ints(Buffer[int], Protocol):
+    """64-bit integers."""
+
+
+class Ints32(Buffer[int], Protocol):
+    """32-bit integers."""
+
+
+class Variant(NamedTuple):
+    """What a kernel is compiled for. `stored` is the type of `Reals`; `real` that of literals."""
+
+    target: Target
+    stored: Precision
+    real: Precision
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A constant whose value is chosen when a kernel is compiled."""
+
+    on: Callable[[Variant], float]
+
+
+def per_target(*, cpu: Number, cuda: Number) -> Number:
+    """Return a kernel constant with one value for each target."""
+    return cast(Number, Setting(lambda variant: cpu if variant.target == "cpu" else cuda))
+
+
+def per_precision(*, float32: Number, float64: Number) -> Number:
+    """Return a kernel constant with one value for each precision."""
+    return cast(Number, Setting(lambda variant: float32 if variant.real == "float32" else float64))
+
+
+def value_on(target: Target, constant: int) -> int:
+    """Return a `per_target` constant's value, for use outside a kernel."""
+    return int(cast(Setting, constant).on(Variant(target, "float32", "float32")))
+
+
+LANES = per_target(cpu=16, cuda=32)
+"""The number of lanes in a team."""
+THREADS = per_target(cpu=1, cuda=32)
+"""The number of threads that run a team's lanes."""
+ROUNDING = per_precision(float32=2.0**-24, float64=2.0**-53)
+"""The largest relative error of one rounding."""
+TINY = per_precision(float32=2.0**-120, float64=2.0**-1000)
+"""A number close to zero whose reciprocal is finite, on a GPU too."""
+
+PRIMITIVES: dict[str, Callable[..., object]] = {}
+
+
+def primitive(declaration: Function) -> Function:
+    """Mark a function that each target implements itself."""
+    PRIMITIVES[declaration.__name__] = declaration
+    return declaration
+
+
+# Arithmetic
+
+
+@primitive
+def real(x: float) -> float:
+    """Convert to the kernel's precision."""
+
+
+@primitive
+def product(a: Number, b: Number) -> Number:
+    """Return `a * b`, rounded on its own: never fused into a neighbouring sum."""
+
+
+@primitive
+def fused(a: Number, b: Number, c: Number) -> Number:
+    """Return `a * b + c` with one rounding. Kernels get this by writing `a * b + c`."""
+
+
+@primitive
+def reciprocal(x: float) -> float:
+    """Return `1 / x` to within one unit in the last place, for `TINY <= |x| <= 1 / TINY`."""
+
+
+@primitive
+def saturate(x: float) -> float:
+    """Clamp to [0, 1]. NaN gives 0."""
+
+
+@primitive
+def copysign(magnitude: float, sign: float) -> float:
+    """Return the first number with the sign of the second."""
+
+
+@primitive
+def binade(x: float) -> float:
+    """Return the largest power of two that is at most `|x|`. Scaling by it rounds nothing."""
+
+
+@primitive
+def rint(x: float) -> float:
+    """Round to the nearest whole number, ties to even."""
+
+
+@primitive
+def sqrt(x: float) -> float:
+    """Return the correctly rounded square root."""
+
+
+@primitive
+def sin(x: float) -> float:
+    """Return the maths library's sine, one lane at a time."""
+
+
+@primitive
+def cos(x: float) -> float:
+    """Return the maths library's cosine, one lane at a time."""
+
+
+@primitive
+def select(condition: bool, if_true: Value, if_false: Value) -> Value:
+    """Choose between two numbers or two records, lane by lane and without a branch."""
+
+
+# Memory
+
+
+@primitive
+def store_if(condition: bool, buffer: Buffer[Number], offset: int, value: Number) -> None:
+    """Write `buffer[offset]` in the lanes where `condition` holds."""
+
+
+@primitive
+def atomic_add(buffer: Buffer[Number], offset: int, value: Number) -> Number:
+    """Add to one element indivisibly, and return what it held."""
+
+
+@primitive
+def thread_reals(count: int) -> Reals:
+    """Return uninitialised floats that belong to this thread. `count` is a constant."""
+
+
+@primitive
+def thread_ints(count: int) -> Ints:
+    """Return uninitialised integers that belong to this thread. `count` is a constant."""
+
+
+# Teams
+
+
+@primitive
+def team_reals(count: int) -> Reals:
+    """Return uninitialised floats that a team shares. `count` is a constant."""
+
+
+@primitive
+def team_ints32(count: int) -> Ints32:
+    """Return uninitialised integers that a team shares. `count` is a constant."""
+
+
+@primitive
+def lane() -> int:
+    """Return each lane's number, from 0 to `LANES - 1`."""
+
+
+@primitive
+def thread() -> int:
+    """Return this thread's number in its team, from 0 to `THREADS - 1`."""
+
+
+@primitive
+def spread(x: Value) -> Value:
+    """Copy a number or a record to every lane."""
+
+
+@primitive
+def any_lane(condition: bool) -> bool:
+    """Return whether any lane of this thread meets the condition, to skip needless work."""
+
+
+@primitive
+def count_lanes(condition: bool) -> int:
+    """Count the team's lanes that meet the condition. The whole team must call it together."""
+
+
+@primitive
+def append_if(condition: bool, queue: Ints32, length: int, value: int) -> None:
+    """Pack the values of the lanes that meet the condition into `queue`, from `length` on.
+
+    The whole team must call it together, and the queue needs room for `LANES` more values.
+    """
+
+
+@primitive
+def sync_team() -> None:
+    """Wait until every lane's writes can be seen by the rest of its team."""
