@@ -82,7 +82,11 @@ def pairs(family, kind_a, kind_b, count, dtype, seed=0):
         shift, other_size = rng.uniform(-1, 1, (count, 3)), rng.uniform(0.5, 3, (count, 3))
         relative = turns(10)
         same = rng.random(count) < 0.3
-        other_size[same], relative[same], shift[same] = size[same], turns(0)[same], shift[same] * axis[same]
+        other_size[same], relative[same], shift[same] = (
+            size[same],
+            turns(0)[same],
+            shift[same] * axis[same],
+        )
     elif family == "quarter turn":
         other_size, relative = size[:, [1, 0, 2]], about_z(np.full(count, np.pi / 2))
     elif family == "half turn":
@@ -106,7 +110,9 @@ def pairs(family, kind_a, kind_b, count, dtype, seed=0):
     single = np.dtype(dtype) == np.float32
     scale = {"tiny": 1e-25 if single else 1e-200, "huge": 1e25 if single else 1e200}.get(family, 1)
     if family == "far":
-        centre += rng.uniform(-1, 1, (count, 3)) * 10 ** rng.uniform(2, 5 if single else 9, (count, 1))
+        centre += rng.uniform(-1, 1, (count, 3)) * 10 ** rng.uniform(
+            2, 5 if single else 9, (count, 1)
+        )
     other_centre = centre + rotate(turn, shift[:, None])[:, 0]
     a = as_kind(kind_a, centre * scale, size * scale, turn, dtype)
     b = as_kind(kind_b, other_centre * scale, other_size * scale, multiply(turn, relative), dtype)
@@ -130,7 +136,9 @@ def exact_corners(box):
 def exact_iou(a, b):
     """Return the IoU of matching boxes, rounded once."""
     corners = [(exact_corners(p), exact_corners(q)) for p, q in zip(a, b, strict=True)]
-    return np.array([float((oracle.iou2d if len(p) == 4 else oracle.iou3d)(p, q)) for p, q in corners])
+    return np.array(
+        [float((oracle.iou2d if len(p) == 4 else oracle.iou3d)(p, q)) for p, q in corners]
+    )
 
 
 def tolerance(dtype, aspect=1.0):

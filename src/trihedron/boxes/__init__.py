@@ -1,5 +1,19 @@
-"""Oriented boxes in 2D and 3D."""
+"""Oriented boxes in 2D and 3D.
 
+A box's last dimensions give its kind. Angles are radians and turn +x towards +y, sizes are full
+lengths, and positions are centres.
+
+| Shape | Kind |
+|---|---|
+| `(..., 5)` | rectangle: x, y, w, h, angle |
+| `(..., 4, 2)` | quadrilateral: the convex hull of four corners |
+| `(..., 7)` | upright cuboid: x, y, z, dx, dy, dz, yaw |
+| `(..., 10)` | free cuboid: centre, size, quaternion; needs `quaternion="wxyz"` or `"xyzw"` |
+| `(..., 8, 3)` | the convex hull of eight corners |
+"""
+
+from .conventions import convert
 from .overlap import intersection, iou
+from .properties import corners, footprint, measure
 
-__all__ = ["intersection", "iou"]
+__all__ = ["convert", "corners", "footprint", "intersection", "iou", "measure"]

@@ -11,7 +11,14 @@ from ..runtime.kernel import Kernel
 from ..runtime.lang import LANES, Precision, Target, value_on
 from . import kinds
 from .kinds import Kind, QuaternionOrder, kind_of
-from .pair_kernels import HULL_SPAN, TILE_ROWS, aligned_kernel, finish_hulls, pairwise_kernel, tile_columns
+from .pair_kernels import (
+    HULL_SPAN,
+    TILE_ROWS,
+    aligned_kernel,
+    finish_hulls,
+    pairwise_kernel,
+    tile_columns,
+)
 from .shapes.common import INTERSECTION, IOU, RECTANGLE_DEGREES, Family
 from .shapes.cuboids import CUBOIDS
 from .shapes.quadrilaterals import QUADRILATERALS
@@ -38,7 +45,7 @@ def iou(a: Array, b: Array, *, aligned: bool = False, quaternion: QuaternionOrde
 def intersection(
     a: Array, b: Array, *, aligned: bool = False, quaternion: QuaternionOrder = None
 ) -> Array:
-    """Return the area or volume that boxes share. Arguments and special cases are those of `iou`."""
+    """Return the area or volume that boxes share. Arguments and special cases are as for `iou`."""
     return compare(a, b, INTERSECTION, aligned, quaternion)
 
 
@@ -79,12 +86,26 @@ def _run(plan: _Plan, place: Place, a: Array, b: Array, quantity: int) -> Array:
     if main is None:
         return out
     if broadcast:
-        a, b = (namespace(x).broadcast_to(x, full) for x, full in zip((a, b), broadcast, strict=True))
+        a, b = (
+            namespace(x).broadcast_to(x, full) for x, full in zip((a, b), broadcast, strict=True)
+        )
     a, b = place.take(a, precision), place.take(b, precision)
-    main.kernel.launch(place, precision, main.shape, a, b, out, *main.arguments, quantity, cost_ns=main.cost_ns)
+    main.kernel.launch(
+        place, precision, main.shape, a, b, out, *main.arguments, quantity, cost_ns=main.cost_ns
+    )
     # In main memory a look at the result is cheap, and often saves compiling the hull kernel.
     if hulls and (place.target == "cuda" or np.fmin.reduce(place.to_numpy(out), None) < 0):
-        hulls.kernel.launch(place, precision, hulls.shape, a, b, out, *hulls.arguments, quantity, cost_ns=hulls.cost_ns)
+        hulls.kernel.launch(
+            place,
+            precision,
+            hulls.shape,
+            a,
+            b,
+            out,
+            *hulls.arguments,
+            quantity,
+            cost_ns=hulls.cost_ns,
+        )
     return out
 
 
@@ -114,13 +135,17 @@ def _plan(
     precision = max(precision_of("a", type_a), precision_of("b", type_b))
     # An empty list has no last dimensions to tell its kind.
     if shape_a == (0,):
-        shape_a = (0, *(kinds.RECTANGLE if shape_b == (0,) else kind_of("b", shape_b, quaternion)).tail)
+        shape_a = (
+            0,
+            *(kinds.RECTANGLE if shape_b == (0,) else kind_of("b", shape_b, quaternion)).tail,
+        )
     kind_a = kind_of("a", shape_a, quaternion)
     shape_b = (0, *kind_a.tail) if shape_b == (0,) else shape_b
     kind_b = kind_of("b", shape_b, quaternion)
     family = family_of(kind_a, kind_b)
     layouts = tuple(
-        RECTANGLE_DEGREES if degrees and kind == kinds.RECTANGLE else kind.layout for kind in (kind_a, kind_b)
+        RECTANGLE_DEGREES if degrees and kind == kinds.RECTANGLE else kind.layout
+        for kind in (kind_a, kind_b)
     )
 
     lead_a, lead_b = tuple(shape_a[: -len(kind_a.tail)]), tuple(shape_b[: -len(kind_b.tail)])
@@ -130,13 +155,17 @@ def _plan(
         batch = np.broadcast_shapes(batch_a, batch_b)
     except ValueError:
         what = "numbers of boxes" if aligned else "batch dimensions"
-        raise ValueError(f"a and b must have matching {what}, got {batch_a} and {batch_b}") from None
+        raise ValueError(
+            f"a and b must have matching {what}, got {batch_a} and {batch_b}"
+        ) from None
     shape = (*batch, *own_a, *own_b)
     batches, n, m, count = math.prod(batch), math.prod(own_a), math.prod(own_b), math.prod(shape)
     if not count:
         return _Plan(precision, shape, None, None, None)
     repeats = math.prod(batch_a) != batches or math.prod(batch_b) != batches
-    broadcast = ((*batch, *own_a, *kind_a.tail), (*batch, *own_b, *kind_b.tail)) if repeats else None
+    broadcast = (
+        ((*batch, *own_a, *kind_a.tail), (*batch, *own_b, *kind_b.tail)) if repeats else None
+    )
 
     lanes = value_on(target, LANES)
     if n == m == 1:
@@ -148,9 +177,16 @@ def _plan(
         across = -(-m // width)
         rows = max(1, min(batches * n * across // _TEAMS[target], n, value_on(target, TILE_ROWS)))
         cost_ns = rows * min(m, width) * family.cost_ns
-        main = _Launch(pairwise_kernel(family), (batches, -(-n // rows), across), (n, m, rows, *layouts), cost_ns)
+        main = _Launch(
+            pairwise_kernel(family),
+            (batches, -(-n // rows), across),
+            (n, m, rows, *layouts),
+            cost_ns,
+        )
     hulls = None
     if kinds.CORNERS in (kind_a, kind_b):
         span = min(HULL_SPAN, max(1, count // _TEAMS[target] // lanes) * lanes)
-        hulls = _Launch(finish_hulls, (-(-count // span),), (count, span, n, m, *layouts), span * _HULL_NS)
+        hulls = _Launch(
+            finish_hulls, (-(-count // span),), (count, span, n, m, *layouts), span * _HULL_NS
+        )
     return _Plan(precision, shape, broadcast, main, hulls)

@@ -10,6 +10,7 @@ from ..runtime.lang import (
     Reals,
     any_lane,
     append_if,
+    count_bits,
     count_lanes,
     lane,
     per_target,
@@ -25,19 +26,22 @@ from ..runtime.records import columns
 from .shapes.common import DEFERRED, Bounds, Family, Shape, pair_function, touch
 from .shapes.hulls import measure_hulls
 
-TILE_ROWS = per_target(cpu=128, cuda=32)
+TILE_ROWS = per_target(cpu=48, cuda=32)
 """The most rows in a tile."""
 HULL_SPAN = 1024
 """The most results that one team searches for deferred pairs."""
 
-_CROWDED = per_target(cpu=5, cuda=24)
-"""With this many candidates among a team's lanes, queueing them costs more than it saves."""
+_CROWDED = per_target(cpu=3, cuda=6)
+"""When this many eighths of the pairs are near, queueing them costs more than it saves."""
+_GROUP = 8
 _COLUMN_BITS = 10
 
 
 def tile_columns(family: Family[Shape]) -> int:
     """Return the most columns in a tile. On a GPU, shared memory limits them."""
-    return per_target(cpu=512, cuda=max(32, 128 // (columns(family.shape).fields // 8 + 1) // 32 * 32))
+    return per_target(
+        cpu=512, cuda=max(32, 128 // (columns(family.shape).fields // 8 + 1) // 32 * 32)
+    )
 
 
 def _keep_bounds(shelf: Reals, slots: int, slot: int, bounds: Bounds, solid: bool) -> None:
@@ -82,9 +86,12 @@ def pairwise_kernel(family: Family[Shape]) -> Kernel:
         slots = TILE_ROWS + most_columns
         shapes = team_reals(fields * (TILE_ROWS + most_columns))
         bounds = team_reals(limits * (TILE_ROWS + most_columns))
-        queue = team_ints32(most_columns + 2 * LANES)
+        queue = team_ints32(2 * LANES)
         top, left = batch * n + tile_row * rows_per_tile, tile_column * most_columns
-        height, width = min(rows_per_tile, n - tile_row * rows_per_tile), min(most_columns, m - left)
+        height, width = (
+            min(rows_per_tile, n - tile_row * rows_per_tile),
+            min(most_columns, m - left),
+        )
         origin = top * m + left
 
         slot = 0
@@ -93,42 +100,60 @@ def pairwise_kernel(family: Family[Shape]) -> Kernel:
                 boxes, layout, first, last = a, layout_a, top + slot, top + height - 1
             else:
                 start = batch * m + left
-                boxes, layout, first, last = b, layout_b, start + slot - TILE_ROWS, start + width - 1
+                boxes, layout, first, last = (
+                    b,
+                    layout_b,
+                    start + slot - TILE_ROWS,
+                    start + width - 1,
+                )
             shape, reach = read(boxes, min(first + lane(), last), layout)
             put(shapes, slots, slot + lane(), shape)
             _keep_bounds(bounds, slots, slot + lane(), reach, solid)
             slot = TILE_ROWS if height <= slot + LANES < TILE_ROWS else slot + LANES
+        for row in range(height):
+            for start in range(0, most_columns, LANES):
+                store_if(start + lane() < width, out, origin + row * m + (start + lane()), 0.0)
         sync_team()
 
+        # Each lane takes a column, and gets one bit for each row that comes near it.
         waiting = 0
-        for row in range(height):
-            row_bounds, line = _kept_bounds(bounds, slots, row, solid), origin + row * m
-            for start in range(0, width, LANES):
-                column = start + lane()
-                inside = column < width
-                other_bounds = _kept_bounds(bounds, slots, TILE_ROWS + column, solid)
-                near = inside & touch(row_bounds, other_bounds, solid)
-                candidates, result = count_lanes(near), spread(0.0)
-                if candidates >= _CROWDED:
-                    other = get(shapes, slots, TILE_ROWS + column)
-                    result = measure_pair(spread(get(shapes, slots, row)), other, quantity)
-                    result = select(near, result, 0.0)
-                else:
-                    append_if(near, queue, waiting, (row << _COLUMN_BITS) + column)
-                    waiting += candidates
-                store_if(inside, out, line + column, result)
+        for start in range(0, width, LANES):
+            column = start + lane()
+            reach, near = _kept_bounds(bounds, slots, TILE_ROWS + column, solid), spread(0)
+            for group in range(0, height, _GROUP):
+                bits = spread(0)
+                for k in range(_GROUP):
+                    touching = touch(_kept_bounds(bounds, slots, group + k, solid), reach, solid)
+                    bits = select(touching, bits | 1 << k, bits)
+                near |= bits << group
+            near = select(column < width, near & (1 << height) - 1, 0)
 
-            while waiting >= (LANES if row < height - 1 else 1):
-                sync_team()
-                rest = max(waiting - LANES, 0)
-                pair = queue[rest + lane()]
-                active = rest + lane() < waiting
-                pair = select(active, pair, 0)
-                i, j = pair >> _COLUMN_BITS, pair & ((1 << _COLUMN_BITS) - 1)
-                result = measure_pair(get(shapes, slots, i), get(shapes, slots, TILE_ROWS + j), quantity)
-                store_if(active, out, origin + (i * m + j), result)
-                waiting = rest
-                sync_team()
+            if 2 * count_lanes(8 * count_bits(near) >= _CROWDED * height) > LANES:
+                shape, cell = get(shapes, slots, TILE_ROWS + column), origin + column
+                for row in range(height):
+                    result = measure_pair(spread(get(shapes, slots, row)), shape, quantity)
+                    store_if(near & 1 != 0, out, cell, result)
+                    near, cell = near >> 1, cell + m
+                near = spread(0)
+
+            found = count_lanes(near != 0)
+            while (found > 0) | ((waiting > 0) & (start + LANES >= width)):
+                first_row = count_bits((near & -near) - 1)
+                append_if(near != 0, queue, waiting, (first_row << _COLUMN_BITS) + column)
+                waiting, near = waiting + found, near & near - 1
+                if (waiting >= LANES) | (found == 0):
+                    sync_team()
+                    rest = max(waiting - LANES, 0)
+                    active = rest + lane() < waiting
+                    pair = select(active, queue[rest + lane()], 0)
+                    i, j = pair >> _COLUMN_BITS, pair & (1 << _COLUMN_BITS) - 1
+                    result = measure_pair(
+                        get(shapes, slots, i), get(shapes, slots, TILE_ROWS + j), quantity
+                    )
+                    store_if(active, out, origin + (i * m + j), result)
+                    waiting = rest
+                    sync_team()
+                found = count_lanes(near != 0)
         sync_team()
 
     return Kernel(pairwise, rank=3, team=True, wide=False)
@@ -140,7 +165,14 @@ def aligned_kernel(family: Family[Shape]) -> Kernel:
     read, solid, measure_pair = family.read, family.solid, pair_function(family)
 
     def aligned(
-        team: int, a: Reals, b: Reals, out: Reals, n: int, layout_a: int, layout_b: int, quantity: int
+        team: int,
+        a: Reals,
+        b: Reals,
+        out: Reals,
+        n: int,
+        layout_a: int,
+        layout_b: int,
+        quantity: int,
     ) -> None:
         index = team * LANES + lane()
         first, first_bounds = read(a, min(index, n - 1), layout_a)

@@ -34,8 +34,12 @@ def square_share(corner: Vec2, u: Vec2, v: Vec2) -> float:
     p2 = Vec2(p1.x + v.x, p1.y + v.y)
     p3 = Vec2(corner.x + v.x, corner.y + v.y)
     y0, y1, y2, y3 = saturate(corner.y), saturate(p1.y), saturate(p2.y), saturate(p3.y)
-    along_u = _edge_in_square(corner, y0, y1, run_u, rise_u) + _edge_in_square(p2, y2, y3, run_u, rise_u)
-    along_v = _edge_in_square(p1, y1, y2, run_v, rise_v) + _edge_in_square(p3, y3, y0, run_v, rise_v)
+    along_u = _edge_in_square(corner, y0, y1, run_u, rise_u) + _edge_in_square(
+        p2, y2, y3, run_u, rise_u
+    )
+    along_v = _edge_in_square(p1, y1, y2, run_v, rise_v) + _edge_in_square(
+        p3, y3, y0, run_v, rise_v
+    )
     return along_u + along_v
 
 

@@ -6,7 +6,7 @@ proportioned however thin it is in the world.
 
 from typing import NamedTuple
 
-from ..runtime.lang import ROUNDING, Ints, Reals, rint, thread_ints, thread_reals
+from ..runtime.lang import ROUNDING, Ints, Reals, count_bits, rint, thread_ints, thread_reals
 from .vectors import (
     Mat3,
     Vec3,
@@ -160,7 +160,12 @@ def _is_above(triangle: Mat3, point: Vec3) -> bool:
 
 
 def shared_volume(
-    inner: Reals, inner_faces: Ints, inner_count: int, outer: Reals, outer_faces: Ints, outer_count: int
+    inner: Reals,
+    inner_faces: Ints,
+    inner_count: int,
+    outer: Reals,
+    outer_faces: Ints,
+    outer_count: int,
 ) -> float:
     """Return the volume that two hulls share, given in one frame. Both are moved in place.
 
@@ -191,15 +196,21 @@ def shared_volume(
         outside = 0
         for k in range(POINTS):
             side = project(walls, read(outer, 3 * k))
-            outside |= (int(side.x < 0.0) | int(side.y < 0.0) << 1 | int(side.z < 0.0) << 2) << 3 * k
+            outside |= (
+                int(side.x < 0.0) | int(side.y < 0.0) << 1 | int(side.z < 0.0) << 2
+            ) << 3 * k
+        # Listing the faces first keeps a warp's threads at work together.
+        crossing = 0
         for f in range(outer_count):
             face = outer_faces[f]
             a, b, c = 3 * (face & 7), 3 * ((face >> 3) & 7), 3 * (face >> 6)
-            if (outside >> a) & (outside >> b) & (outside >> c) & 7:
-                continue
-            write(spare, 0, read(outer, a))
-            write(spare, 3, read(outer, b))
-            write(spare, 6, read(outer, c))
+            crossing |= int((outside >> a) & (outside >> b) & (outside >> c) & 7 == 0) << f
+        while crossing:
+            triangle = _triangle(outer, outer_faces[count_bits((crossing & -crossing) - 1)])
+            crossing &= crossing - 1
+            write(spare, 0, triangle.u)
+            write(spare, 3, triangle.v)
+            write(spare, 6, triangle.w)
             corners = _clip(spare, 3, walls.u, polygon)
             corners = _clip(polygon, corners, walls.v, spare)
             corners = _clip(spare, corners, walls.w, polygon)

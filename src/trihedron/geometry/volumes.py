@@ -73,7 +73,9 @@ def _flux(corner: Vec3, u: Vec3, v: Vec3) -> float:
         leave = _station(ramp, point, side, min(max(x0, x1), max(y0, y1)))
         end = _station(ramp, point, side, spread(1.0))
         twice_area += _strip(previous, entry) + _strip(entry, leave) + _strip(leave, end)
-        twice_ramp += _climb(width, previous, entry) + _climb(width, entry, leave) + _climb(width, leave, end)
+        twice_ramp += (
+            _climb(width, previous, entry) + _climb(width, entry, leave) + _climb(width, leave, end)
+        )
         previous, point = end, Vec2(point.x + side.x, point.y + side.y)
         side, following = following, Vec2(-side.x, -side.y)
     # Rounding may have left the outline open.

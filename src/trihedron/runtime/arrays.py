@@ -3,13 +3,13 @@
 import math
 import os
 import sys
-from functools import cache
-from typing import Any, Literal, TypeAlias
+from functools import cache, wraps
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
 from .install import gpus, missing_cuda
-from .lang import Precision, Target
+from .lang import Function, Precision, Target
 
 Array: TypeAlias = Any
 """A NumPy, PyTorch, CuPy or JAX array. Lists count as NumPy."""
@@ -189,7 +189,9 @@ def place_named(device: str) -> Place:
     if kind != "cuda" or not (number or "0").isdecimal():
         raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', got {device!r}")
     if int(number or 0) >= len(gpus()):
-        raise ValueError(f"device is {device!r}, but this machine has {len(gpus()) or 'no'} CUDA GPUs")
+        raise ValueError(
+            f"device is {device!r}, but this machine has {len(gpus()) or 'no'} CUDA GPUs"
+        )
     return _place(_CuPy, int(number or 0))
 
 
@@ -200,7 +202,9 @@ def locate(name: str, value: object) -> tuple[Place, Array]:
     array: Any = value
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         if not (array.is_cuda or array.is_cpu):
-            raise ValueError(f"{name} must be on the CPU or on CUDA, got a tensor on {array.device}")
+            raise ValueError(
+                f"{name} must be on the CPU or on CUDA, got a tensor on {array.device}"
+            )
         return _place(_Torch, array.get_device()), array
     if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
         return _place(_CuPy, array.device.id), array
@@ -228,7 +232,9 @@ def _locate_jax(name: str, array: Array) -> Place:
     return _place(_JaxCuda, device.local_hardware_id)
 
 
-def locate_both(names: tuple[str, str], first: object, second: object) -> tuple[Place, Array, Array]:
+def locate_both(
+    names: tuple[str, str], first: object, second: object
+) -> tuple[Place, Array, Array]:
     """Return the place that two arguments share. NumPy arrays join others in main memory."""
     place, first = locate(names[0], first)
     other, second = locate(names[1], second)
@@ -249,6 +255,32 @@ def precision_of(name: str, dtype: Any) -> Precision:
     if spelled not in _PRECISIONS:
         raise TypeError(f"{name} must hold floats or integers, got {dtype}")
     return _PRECISIONS[spelled]
+
+
+def as_reals(name: str, value: object) -> tuple[Any, Array]:
+    """Return an argument's array API namespace, and the argument in its computing precision."""
+    array = locate(name, value)[1]
+    precision, xp = precision_of(name, array.dtype), namespace(array)
+    wanted = xp.result_type(getattr(xp, precision))  # JAX may have float64 turned off
+    return xp, xp.astype(array, wanted, copy=False)
+
+
+def quietly(function: Function) -> Function:
+    """Stop NumPy from warning about the NaN that a function passes on for a bad element."""
+
+    @wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if is_tracing():
+            return function(*arguments, **options)
+        with np.errstate(all="ignore"):
+            return function(*arguments, **options)
+
+    return cast(Function, call)
+
+
+def is_tracing() -> bool:
+    """Return whether `torch.compile` or `torch.export` is recording this call."""
+    return "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling()
 
 
 def namespace(array: Array) -> Any:

@@ -35,7 +35,11 @@ def thread_count() -> int:
     """Return `TRIHEDRON_THREADS`, or else the number of cores that this process may use."""
     chosen = os.environ.get("TRIHEDRON_THREADS")
     if not chosen:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
     if not chosen.isdecimal() or int(chosen) < 1:
         raise ValueError(f"TRIHEDRON_THREADS must be a positive integer, got {chosen!r}")
     return int(chosen)

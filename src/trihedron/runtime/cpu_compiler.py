@@ -65,7 +65,9 @@ def compile_kernel(kernel: Kernel, variant: Variant) -> bytes:
         lang.Ints: types.CPointer(types.int64),
         lang.Ints32: types.CPointer(types.int32),
     }
-    signature = tuple(kinds[kind] for kind in (lang.Ints, *[int] * (2 + kernel.rank), *kernel.parameters))
+    signature = tuple(
+        kinds[kind] for kind in (lang.Ints, *[int] * (2 + kernel.rank), *kernel.parameters)
+    )
     loop = _adopt(entry, variant)
     loop.compile(signature)
     compiled = loop.overloads[signature]

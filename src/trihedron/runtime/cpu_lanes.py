@@ -137,7 +137,9 @@ def load(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> A
     return call_llvm(builder, "masked.gather", vector, [vector, addresses.type], addresses, *rest)
 
 
-def store(context: Any, builder: Any, mask: Any, kinds: Sequence[Any], values: Sequence[Any]) -> None:
+def store(
+    context: Any, builder: Any, mask: Any, kinds: Sequence[Any], values: Sequence[Any]
+) -> None:
     """Emit `buffer[offsets] = value` in the lanes that `mask` picks."""
     (buffer, kind, given), (pointer, offsets, value) = kinds, values
     value = context.cast(builder, value, given, Lanes(buffer.dtype))

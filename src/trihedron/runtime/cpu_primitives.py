@@ -10,7 +10,19 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
-from .cpu_lanes import I32, I64, WIDTH, Lanes, Run, call_llvm, common, element_of, like, splat, store
+from .cpu_lanes import (
+    I32,
+    I64,
+    WIDTH,
+    Lanes,
+    Run,
+    call_llvm,
+    common,
+    element_of,
+    like,
+    splat,
+    store,
+)
 
 PRIMITIVES: dict[str, Callable[..., None]] = {}
 
@@ -49,7 +61,9 @@ class _Call:
 Emit = Callable[[_Call], Any]
 
 
-def _implement(name: str, result: Callable[..., Any], literal: bool = False) -> Callable[[Emit], Emit]:
+def _implement(
+    name: str, result: Callable[..., Any], literal: bool = False
+) -> Callable[[Emit], Emit]:
     """Register a primitive. `result` maps its operands' types to the result's."""
 
     def register(emit: Emit) -> Emit:
@@ -102,6 +116,7 @@ def _scratch(name: str, element: Any) -> None:
 
 for _name in ("sqrt", "sin", "cos", "rint", "copysign"):
     _wrap_llvm(_name, _name)
+_wrap_llvm("count_bits", "ctpop")
 for _real in (types.float32, types.float64):
     _conversion(f"real_{_real}", _real)
     _scratch(f"thread_reals_{_real}", _real)
@@ -137,7 +152,9 @@ def _fused(call: _Call) -> Any:
         a, b, c = call.operand(0, types.int64), call.operand(1, types.int64), call.values[2]
     else:
         a, b, c = call.operands()
-    return call.llvm("fma", a, b, c) if call.is_float else call.builder.add(call.builder.mul(a, b), c)
+    return (
+        call.llvm("fma", a, b, c) if call.is_float else call.builder.add(call.builder.mul(a, b), c)
+    )
 
 
 @_implement("reciprocal", _promoted)
@@ -148,14 +165,18 @@ def _reciprocal(call: _Call) -> Any:
 @_implement("binade", _promoted)
 def _binade(call: _Call) -> Any:
     x, exponent = call.operand(0), call.constant(math.inf)
-    bits = call.context.get_value_type(like(call.kinds, types.Integer.from_bitwidth(element_of(call.result).bitwidth)))
+    bits = call.context.get_value_type(
+        like(call.kinds, types.Integer.from_bitwidth(element_of(call.result).bitwidth))
+    )
     masked = call.builder.and_(call.builder.bitcast(x, bits), call.builder.bitcast(exponent, bits))
     return call.builder.bitcast(masked, x.type)
 
 
 @_implement("saturate", _promoted)
 def _saturate(call: _Call) -> Any:
-    return call.first_if("<", call.first_if(">", call.operand(0), call.constant(0)), call.constant(1))
+    return call.first_if(
+        "<", call.first_if(">", call.operand(0), call.constant(0)), call.constant(1)
+    )
 
 
 def _fieldwise(leaf: Callable[..., Any], *kinds: Any) -> Any:
@@ -169,7 +190,9 @@ def _fieldwise(leaf: Callable[..., Any], *kinds: Any) -> Any:
 def _emit_fieldwise(call: _Call, leaf: Callable[..., Any], goal: Any, *operands: Any) -> Any:
     """Apply `leaf` to matching numbers of records, each given as a value and its type."""
     if not isinstance(goal, types.BaseTuple):
-        return leaf(*(call.context.cast(call.builder, value, kind, goal) for value, kind in operands))
+        return leaf(
+            *(call.context.cast(call.builder, value, kind, goal) for value, kind in operands)
+        )
     fields = []
     for position, field in enumerate(goal):
         parts = [(call.builder.extract_value(v, position), kind[position]) for v, kind in operands]
@@ -186,7 +209,9 @@ def _select(call: _Call) -> Any:
     def choose(a: Any, b: Any) -> Any:
         return call.builder.select(call.values[0], a, b)
 
-    return _emit_fieldwise(call, choose, call.result, *zip(call.values[1:], call.kinds[1:], strict=True))
+    return _emit_fieldwise(
+        call, choose, call.result, *zip(call.values[1:], call.kinds[1:], strict=True)
+    )
 
 
 @_implement("spread", lambda kind: _fieldwise(lambda x: Lanes(element_of(common([x]))), kind))

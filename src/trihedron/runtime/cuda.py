@@ -68,7 +68,9 @@ class _Arguments(threading.local):
     def __init__(self, count: int) -> None:
         self.values = ctypes.create_string_buffer(count * _SLOT_BYTES)
         first = ctypes.addressof(self.values)
-        self.table = (ctypes.c_void_p * count)(*range(first, first + count * _SLOT_BYTES, _SLOT_BYTES))
+        self.table = (ctypes.c_void_p * count)(
+            *range(first, first + count * _SLOT_BYTES, _SLOT_BYTES)
+        )
         self.address = ctypes.addressof(self.table)
 
 
@@ -112,7 +114,17 @@ class Program:
             _checked(*driver.cuCtxPushCurrent(self._context))
         try:
             (status,) = driver.cuLaunchKernel(
-                self._function, blocks, 1, 1, self._threads, 1, 1, 0, place.stream(), arguments.address, 0
+                self._function,
+                blocks,
+                1,
+                1,
+                self._threads,
+                1,
+                1,
+                0,
+                place.stream(),
+                arguments.address,
+                0,
             )
         finally:
             if foreign:

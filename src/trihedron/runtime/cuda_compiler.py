@@ -47,7 +47,9 @@ def compile_kernel(kernel: Kernel, variant: Variant, capability: tuple[int, int]
         arguments=", ".join(f"a{number}" for number in range(len(kernel.parameters))),
     )
     scope = {"block_index": block_index, "block_count": block_count, "thread": lang.thread}
-    entry = bind(define(source, {"body": kernel.body, **scope}), variant, lambda v: _adopt(v, variant))
+    entry = bind(
+        define(source, {"body": kernel.body, **scope}), variant, lambda v: _adopt(v, variant)
+    )
     kinds = {
         int: types.int64,
         float: getattr(types, variant.real),
@@ -63,7 +65,9 @@ def compile_kernel(kernel: Kernel, variant: Variant, capability: tuple[int, int]
 
     # The compiler asks the driver about the current GPU even when it is given a target.
     with mock.patch.object(tools, "get_gpu_compute_capability", current_gpu):
-        result = compiler._compile_only(cuda.jit(chip=chip, launch_bounds=threads)(entry), signature)
+        result = compiler._compile_only(
+            cuda.jit(chip=chip, launch_bounds=threads)(entry), signature
+        )
         _hide_helpers(result.metadata["mlir_module"])
         mlir_optimization.optimize(result.cres)
     return Compiled(result.func_name, bytes(result.cubin), result.ptx)

@@ -83,7 +83,9 @@ class _Call:
 Emit = Callable[[_Call], Any]
 
 
-def _implement(name: str, result: Callable[..., Any], literal: bool = False) -> Callable[[Emit], Emit]:
+def _implement(
+    name: str, result: Callable[..., Any], literal: bool = False
+) -> Callable[[Emit], Emit]:
     """Register a primitive. `result` maps its operands' types to the result's."""
 
     def register(emit: Emit) -> Emit:
@@ -187,7 +189,9 @@ _arithmetic("product", "fmul_rn", "dmul_rn", arith.muli)
 _arithmetic("fused", "fmaf_rn", "fma_rn", lambda a, b, c: arith.addi(arith.muli(a, b), c))
 _arithmetic("min", "fminf", "fmin", arith.minsi)
 _arithmetic("max", "fmaxf", "fmax", arith.maxsi)
-_arithmetic("abs", "fabsf", "fabs", lambda x: arith.maxsi(x, arith.subi(arith.constant(x.type, 0), x)))
+_arithmetic(
+    "abs", "fabsf", "fabs", lambda x: arith.maxsi(x, arith.subi(arith.constant(x.type, 0), x))
+)
 _arithmetic("sqrt", "fsqrt_rn", "dsqrt_rn")
 for _name in ("sin", "cos", "rint", "copysign"):
     _arithmetic(_name, f"{_name}f", _name)
@@ -203,6 +207,13 @@ _special_register("lane", "tid.x")
 _special_register("thread", "tid.x")
 _special_register("block_index", "ctaid.x")
 _special_register("block_count", "nctaid.x")
+
+
+@_implement("count_bits", _promoted)
+def _count_word_bits(call: _Call) -> Any:
+    return arith.extui(
+        _integer(64), _ptx("popc.b64 $0, $1;", _integer(32), "=r,l", call.operand(0))
+    )
 
 
 @_implement("reciprocal", _promoted)
@@ -232,7 +243,9 @@ def _fieldwise(call: _Call, leaf: Callable[..., Any], goal: Any, *operands: Any)
     if not isinstance(goal, types.BaseTuple):
         return leaf(*(call.cast(value, kind, goal) for value, kind in operands))
     return tuple(
-        _fieldwise(call, leaf, field, *((value[position], kind[position]) for value, kind in operands))
+        _fieldwise(
+            call, leaf, field, *((value[position], kind[position]) for value, kind in operands)
+        )
         for position, field in enumerate(goal)
     )
 

@@ -6,6 +6,7 @@ import re
 import shlex
 import sys
 from functools import cache
+from pathlib import Path
 from urllib.parse import urlparse
 
 _CUDA_MAJORS = (12, 13)
@@ -59,7 +60,7 @@ def torch_cuda() -> int | None:
 
     if not installed("torch"):
         return None
-    source = distribution("torch").locate_file("torch/version.py")
+    source = Path(str(distribution("torch").locate_file("torch/version.py")))
     found = source.exists() and re.search(r"^cuda\b.*= *['\"](\d+)", source.read_text(), re.M)
     return int(found[1]) if found else None
 
@@ -67,7 +68,9 @@ def torch_cuda() -> int | None:
 def choose_extra(driver: tuple[int, int] | None, torch: int | None) -> str:
     """Return the extra that suits a driver and a PyTorch build, or raise to say why none does."""
     if driver is not None and driver[0] < _CUDA_MAJORS[0]:
-        raise RuntimeError(f"the NVIDIA driver supports CUDA {driver[0]}; update it to 525 or newer")
+        raise RuntimeError(
+            f"the NVIDIA driver supports CUDA {driver[0]}; update it to 525 or newer"
+        )
     if driver is not None and torch is not None and torch > driver[0]:
         raise RuntimeError(
             f"PyTorch was built for CUDA {torch}, but the NVIDIA driver supports CUDA {driver[0]}; "
@@ -91,6 +94,12 @@ def install_command(extra: str) -> str:
     else:
         requirement = [f"trihedron[{extra}]"]
     return shlex.join([sys.executable, "-m", "pip", "install", *requirement])
+
+
+def missing_for_cuda() -> bool:
+    """Return whether a package that the CUDA extras bring is absent."""
+    has_cupy = any(map(installed, ("cupy", "cupy-cuda12x", "cupy-cuda13x")))
+    return not (has_cupy and installed("numba-cuda-mlir") and installed("cuda-bindings"))
 
 
 def cuda_advice() -> str:

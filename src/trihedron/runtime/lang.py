@@ -146,6 +146,11 @@ def cos(x: float) -> float:
 
 
 @primitive
+def count_bits(x: int) -> int:
+    """Return the number of set bits."""
+
+
+@primitive
 def select(condition: bool, if_true: Value, if_false: Value) -> Value:
     """Choose between two numbers or two records, lane by lane and without a branch."""
 

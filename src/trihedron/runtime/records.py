@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from .binding import define, is_record
 from .lang import Reals, select
 
-Record = TypeVar("Record")
 
-
-class Columns(NamedTuple, Generic[Record]):
+class Columns(NamedTuple):
     """Keeps records in a buffer one field after another, so that lanes read them together.
 
     `put(buffer, slots, slot, record)` writes and `get(buffer, slots, slot)` reads one of `slots`
@@ -18,16 +16,18 @@ class Columns(NamedTuple, Generic[Record]):
     """
 
     fields: int
-    put: Callable[[Reals, int, int, Record], None]
-    get: Callable[[Reals, int, int], Record]
+    put: Callable[[Reals, int, int, Any], None]
+    get: Callable[[Reals, int, int], Any]
 
 
 @cache
-def columns(record: type[Record]) -> Columns[Record]:
+def columns(record: type) -> Columns:
     """Return the helpers that store and load a record, whose fields may be records too."""
     paths = list(_paths(record))
     cells = [f"buffer[{number} * slots + slot]" for number in range(len(paths))]
-    writes = "".join(f"    {cell} = record{path}\n" for cell, path in zip(cells, paths, strict=True))
+    writes = "".join(
+        f"    {cell} = record{path}\n" for cell, path in zip(cells, paths, strict=True)
+    )
     classes: dict[str, object] = {}
     reads = _construction(record, iter(cells), classes)
     return Columns(
@@ -38,7 +38,7 @@ def columns(record: type[Record]) -> Columns[Record]:
 
 
 @cache
-def comparison(record: type[Record]) -> Callable[[Record, Record], float]:
+def comparison(record: type) -> Callable[[Any, Any], float]:
     """Return a helper that gives `a - b` for the first field in which two records differ, or 0."""
     last, *others = reversed(list(_paths(record)))
     steps = "".join(f"    gap = select(a{p} == b{p}, gap, a{p} - b{p})\n" for p in others)

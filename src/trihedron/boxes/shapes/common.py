@@ -2,11 +2,21 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from ...geometry.vectors import Vec3
-from ...runtime.lang import ROUNDING, TINY, Reals, any_lane, per_precision, reciprocal, saturate, select
+from ...runtime.lang import (
+    ROUNDING,
+    TINY,
+    Reals,
+    any_lane,
+    per_precision,
+    reciprocal,
+    saturate,
+    select,
+)
 from ...runtime.records import comparison
 
 NAN, INFINITY = math.nan, math.inf
@@ -43,7 +53,8 @@ class Overlap(NamedTuple):
     """The smaller box's area or volume."""
 
 
-class Family(NamedTuple, Generic[Shape]):
+@dataclass(frozen=True, eq=False)
+class Family(Generic[Shape]):
     """The kernel helpers for boxes that are compared in one way.
 
     `shape` is a named tuple of floats. Its first field, `size`, grows with the area or volume,
@@ -53,7 +64,7 @@ class Family(NamedTuple, Generic[Shape]):
 
     name: str
     solid: bool
-    shape: type[Shape]
+    shape: type
     read: Callable[[Reals, int, int], tuple[Shape, Bounds]]
     overlap: Callable[[Shape, Shape], Overlap]
     cost_ns: float
@@ -81,7 +92,12 @@ def bounds_round(size: float, centre: Vec3, reach: Vec3) -> Bounds:
 
 def touch(a: Bounds, b: Bounds, solid: bool) -> bool:
     """Return whether two bounds share a point."""
-    near = (a.low.x <= b.high.x) & (b.low.x <= a.high.x) & (a.low.y <= b.high.y) & (b.low.y <= a.high.y)
+    near = (
+        (a.low.x <= b.high.x)
+        & (b.low.x <= a.high.x)
+        & (a.low.y <= b.high.y)
+        & (b.low.y <= a.high.y)
+    )
     return near & (a.low.z <= b.high.z) & (b.low.z <= a.high.z) if solid else near
 
 

@@ -96,16 +96,27 @@ def _fit_corners(boxes: Reals, start: int) -> tuple[Cuboid, Bounds]:
 
     # Corner (x, y, z) of [-1/2, 1/2]^3 is at centre + x u + y v + z w, plus terms in xy, xz, yz
     # and xyz that a parallelepiped lacks.
-    near, far = _face_terms(boxes, start, anchor, shrink), _face_terms(boxes, start + 12, anchor, shrink)
+    near, far = (
+        _face_terms(boxes, start, anchor, shrink),
+        _face_terms(boxes, start + 12, anchor, shrink),
+    )
     edges = Mat3(add(near.u, far.u), add(near.v, far.v), sub(far.middle, near.middle))
     rows = cofactors(edges)
     volume = abs(dot(rows.u, edges.u))
-    xy, xyz = absolute(project(rows, add(near.twist, far.twist))), absolute(project(rows, sub(far.twist, near.twist)))
-    xz, yz = absolute(project(rows, sub(far.u, near.u))), absolute(project(rows, sub(far.v, near.v)))
+    xy, xyz = (
+        absolute(project(rows, add(near.twist, far.twist))),
+        absolute(project(rows, sub(far.twist, near.twist))),
+    )
+    xz, yz = (
+        absolute(project(rows, sub(far.u, near.u))),
+        absolute(project(rows, sub(far.v, near.v))),
+    )
     # Each term tilts or twists a pair of faces, and displaces at most half of its size.
     tilts = (xy.x + xz.x) + (xy.y + yz.y) + (xz.z + yz.z)
     twists = (yz.x + xyz.x) + (xz.y + xyz.y) + (xy.z + xyz.z)
-    lengths = Vec3(sqrt(dot(edges.u, edges.u)), sqrt(dot(edges.v, edges.v)), sqrt(dot(edges.w, edges.w)))
+    lengths = Vec3(
+        sqrt(dot(edges.u, edges.u)), sqrt(dot(edges.v, edges.v)), sqrt(dot(edges.w, edges.w))
+    )
     widest_face = largest(times(lengths, Vec3(lengths.y, lengths.z, lengths.x)))
     rounding = ROUNDING * largest(lengths) * widest_face
     flaw = min((0.5 * (tilts + twists) + rounding) / volume, 1.0)
@@ -115,9 +126,13 @@ def _fit_corners(boxes: Reals, start: int) -> tuple[Cuboid, Bounds]:
     magnitude = magnitudes.x + magnitudes.y + magnitudes.z
     size = checked_size(size, magnitude, min(min(extent.x, extent.y), extent.z))
     steps = Vec3(unit_for(lengths.x), unit_for(lengths.y), unit_for(lengths.z))
-    axes = Mat3(scale(edges.u, 1.0 / steps.x), scale(edges.v, 1.0 / steps.y), scale(edges.w, 1.0 / steps.z))
+    axes = Mat3(
+        scale(edges.u, 1.0 / steps.x), scale(edges.v, 1.0 / steps.y), scale(edges.w, 1.0 / steps.z)
+    )
     offset = scale(add(near.middle, far.middle), 0.5 * unit)
-    return Cuboid(size, anchor, offset, scale(steps, unit), axes, flaw), checked_bounds(size, low, high)
+    return Cuboid(size, anchor, offset, scale(steps, unit), axes, flaw), checked_bounds(
+        size, low, high
+    )
 
 
 class _FaceTerms(NamedTuple):

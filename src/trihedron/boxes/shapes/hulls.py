@@ -1,7 +1,18 @@
-"""Eight corners in any arrangement. These helpers are for wide kernels, one pair for each thread."""
+"""Eight corners in any arrangement. These helpers are for wide kernels, one pair to a thread."""
 
 from ...geometry.hulls import COORDINATES, FACES, POINTS, Hull, build_hull, shared_volume
-from ...geometry.vectors import Vec3, absolute, add, combine, largest, project, read, sub, times, write
+from ...geometry.vectors import (
+    Vec3,
+    absolute,
+    add,
+    combine,
+    largest,
+    project,
+    read,
+    sub,
+    times,
+    write,
+)
 from ...runtime.lang import Ints, Reals, thread_ints, thread_reals
 from .common import CORNERS, Overlap, report, without_noise
 from .cuboids import read_parameters
@@ -36,7 +47,10 @@ def measure_hulls(
     anchor_a, start_a = read_offsets(a, i, layout_a, offsets_a)
     anchor_b, start_b = read_offsets(b, j, layout_b, offsets_b)
     shift = add(sub(anchor_b, anchor_a), sub(start_b, start_a))
-    hull_a, hull_b = build_hull(offsets_a, points_a, faces_a), build_hull(offsets_b, points_b, faces_b)
+    hull_a, hull_b = (
+        build_hull(offsets_a, points_a, faces_a),
+        build_hull(offsets_b, points_b, faces_b),
+    )
     if (hull_a.faces == 0) | (hull_b.faces == 0):
         return 0.0
 

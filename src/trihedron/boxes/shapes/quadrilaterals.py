@@ -53,7 +53,10 @@ def read_quadrilateral(boxes: Reals, index: int, layout: int) -> tuple[Quadrilat
     magnitude = _magnitude(a) + _magnitude(b) + _magnitude(c) + _magnitude(d)
     shrink = 1.0 / unit
     outline = _hull(
-        Vec2(zero, zero), scale2(sub2(b, a), shrink), scale2(sub2(c, a), shrink), scale2(sub2(d, a), shrink)
+        Vec2(zero, zero),
+        scale2(sub2(b, a), shrink),
+        scale2(sub2(c, a), shrink),
+        scale2(sub2(d, a), shrink),
     )
     area = 0.5 * _twice_area(outline)
     size = checked_size(sqrt(area) * unit, magnitude, area * unit)

@@ -41,7 +41,9 @@ def read_rectangle(boxes: Reals, index: int, layout: int) -> tuple[Rectangle, Bo
     axis = heading_of_degrees(-angle) if layout == RECTANGLE_DEGREES else heading(angle)
     magnitude = abs(centre.x) + abs(centre.y) + abs(sides.x) + abs(sides.y) + (angle - angle)
     size = checked_size(sqrt(sides.x) * sqrt(sides.y), magnitude, min(sides.x, sides.y))
-    bounds = bounds_round(size, Vec3(centre.x, centre.y, spread(0.0)), _reach(sides, axis, spread(0.0)))
+    bounds = bounds_round(
+        size, Vec3(centre.x, centre.y, spread(0.0)), _reach(sides, axis, spread(0.0))
+    )
     return Rectangle(size, centre, sides, axis), bounds
 
 

@@ -1,0 +1,5 @@
+"""`python -m trihedron`."""
+
+from .cli import main
+
+main()

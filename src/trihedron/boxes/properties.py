@@ -1,0 +1,101 @@
+"""The corners, footprint, and area or volume of each box."""
+
+from typing import Any
+
+from ..runtime.arrays import Array, as_reals, locate, quietly
+from . import kinds
+from .kinds import Kind, QuaternionOrder, kind_of
+from .overlap import intersection
+
+_SQUARE = ((-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5))
+
+
+def measure(b: Array, *, quaternion: QuaternionOrder = None) -> Array:
+    """Return each box's area or volume: that of the convex hull for corners, NaN if invalid."""
+    b = locate("b", b)[1]
+    kind_of("b", b.shape, quaternion)
+    return intersection(b, b, aligned=True, quaternion=quaternion)
+
+
+@quietly
+def corners(b: Array, *, quaternion: QuaternionOrder = None) -> Array:
+    """Return `(..., 4, 2)` corners for 2D boxes and `(..., 8, 3)` for 3D ones.
+
+    In the box's own frame they run (-, -), (+, -), (+, +), (-, +), first on the bottom and then
+    on the top. A negative size gives NaN. Boxes that are already corners come back as they are.
+    """
+    xp, b = as_reals("b", b)
+    kind = kind_of("b", b.shape, quaternion)
+    if len(kind.tail) == 2:
+        return b
+    centre, (u, v, *up) = _frame(xp, b, kind)
+    offsets = [x * u + y * v for x, y in _SQUARE]
+    if up:
+        offsets = [offset + z * up[0] for z in (-0.5, 0.5) for offset in offsets]
+    return centre[..., None, :] + xp.stack(offsets, axis=-2)
+
+
+@quietly
+def footprint(b: Array, *, quaternion: QuaternionOrder = None) -> Array:
+    """Return boxes as seen along z. 3D boxes become `(..., 5)` rectangles; 2D ones are unchanged.
+
+    A tilted cuboid's shadow is a hexagon, and its footprint is the smallest rectangle round that.
+    Corners get the smallest rectangle round their shadow that follows one of their three edges.
+    """
+    xp, b = as_reals("b", b)
+    kind = kind_of("b", b.shape, quaternion)
+    if kind.dimension == 2:
+        return b
+    if kind == kinds.UPRIGHT:
+        valid = xp.isfinite(b[..., 2:3]) & xp.isfinite(b[..., 5:6]) & (b[..., 5:6] >= 0)
+        rectangles = xp.concat([b[..., 0:2], b[..., 3:5], b[..., 6:]], axis=-1)
+        return xp.where(valid, rectangles, xp.nan)
+    if kind == kinds.CORNERS:
+        origin, points = b[..., 0, :], b - b[..., :1, :]
+    else:
+        origin = b[..., :3]
+        centred = xp.concat([xp.zeros_like(origin), b[..., 3:]], axis=-1)
+        points = corners(centred, quaternion=quaternion)
+    points = points + 0 * (points[..., 2:] + origin[..., None, 2:])  # a bad z spoils the footprint
+    best, *others = (
+        _rectangle_along(xp, points, points[..., k, :] - points[..., 0, :]) for k in (1, 3, 4)
+    )
+    for other in others:
+        # An upright box's edges tie, and it should keep its heading.
+        shrinks = other[..., 2:3] * other[..., 3:4] < 0.9999 * best[..., 2:3] * best[..., 3:4]
+        best = xp.where(shrinks, other, best)
+    return xp.concat([origin[..., :2] + best[..., :2], best[..., 2:]], axis=-1)
+
+
+def _rectangle_along(xp: Any, points: Array, edge: Array) -> Array:
+    """Return the rectangle round points whose first side follows an edge's shadow."""
+    vertical = (edge[..., 0] == 0) & (edge[..., 1] == 0)
+    angle = xp.atan2(edge[..., 1], xp.where(vertical, 1.0, edge[..., 0]))
+    c, s = xp.cos(angle), xp.sin(angle)
+    along = points[..., 0] * c[..., None] + points[..., 1] * s[..., None]
+    across = points[..., 1] * c[..., None] - points[..., 0] * s[..., None]
+    (u0, u1), (v0, v1) = ((xp.min(t, axis=-1), xp.max(t, axis=-1)) for t in (along, across))
+    u, v = (u0 + u1) / 2, (v0 + v1) / 2
+    return xp.stack([u * c - v * s, u * s + v * c, u1 - u0, v1 - v0, angle], axis=-1)
+
+
+def _frame(xp: Any, b: Array, kind: Kind) -> tuple[Array, list[Array]]:
+    """Return the centres and the edge vectors of boxes that have a size and a rotation."""
+    d = kind.dimension
+    sides = xp.where(b[..., d : 2 * d] < 0, xp.nan, b[..., d : 2 * d])
+    if kind.tail == (10,):
+        q = b[..., 6:] / xp.max(xp.abs(b[..., 6:]), axis=-1, keepdims=True)
+        w, x, y, z = (
+            q[..., k] for k in ((0, 1, 2, 3) if kind == kinds.FREE_WXYZ else (3, 0, 1, 2))
+        )
+        t = 2 / xp.sum(q * q, axis=-1)
+        axes = [
+            [1 - t * (y * y + z * z), t * (x * y + w * z), t * (x * z - w * y)],
+            [t * (x * y - w * z), 1 - t * (x * x + z * z), t * (y * z + w * x)],
+            [t * (x * z + w * y), t * (y * z - w * x), 1 - t * (x * x + y * y)],
+        ]
+    else:
+        c, s = xp.cos(b[..., -1]), xp.sin(b[..., -1])
+        zero = xp.zeros_like(c)
+        axes = [[c, s, zero], [-s, c, zero], [zero, zero, zero + 1]]
+    return b[..., :d], [xp.stack(axes[k][:d], axis=-1) * sides[..., k : k + 1] for k in range(d)]

@@ -1,0 +1,38 @@
+"""The `trihedron` command."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from .. import __version__
+from .doctor import doctor
+from .iou import iou
+from .output import printable
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(iou)
+app.command()(doctor)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"trihedron {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """The geometry under 3D perception, on the CPU and CUDA."""
+
+
+def main() -> None:
+    """Run the command line, and report bad input in one line."""
+    try:
+        app()
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        sys.exit(f"error: {printable(str(error))}")

@@ -1,0 +1,30 @@
+"""Text for the terminal."""
+
+from collections.abc import Mapping, Sequence
+
+from rich.cells import cell_len
+
+_WIDEST_COLUMN = 40
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text from a file cannot steer the terminal."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    )
+
+
+def print_table(columns: Mapping[str, Sequence[object] | None]) -> None:
+    """Print the columns that are not None, one line for each row however long the table is."""
+    padded = []
+    for title, values in columns.items():
+        if values is not None:
+            cells = [title, *(printable(str(value)) for value in values)]
+            lengths = list(map(cell_len, cells))
+            width = min(max(lengths), _WIDEST_COLUMN)
+            padded.append(
+                [cell + " " * (width - n) for cell, n in zip(cells, lengths, strict=True)]
+            )
+    print("\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True)))

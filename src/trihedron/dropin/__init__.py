@@ -1,0 +1,1 @@
+"""Functions with other libraries' names, signatures and conventions."""

@@ -1,0 +1,38 @@
+"""Stands in for `torchvision.ops`."""
+
+from .. import boxes
+from ..boxes.overlap import compare
+from ..boxes.shapes.common import IOU
+from ..runtime.arrays import Array, as_reals, namespace
+from ._checks import require_shape
+
+__all__ = ["box_iou"]
+
+_COLUMNS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "cxcywhr": 5, "xywhr": 5, "xyxyxyxy": 8}
+
+
+def box_iou(boxes1: Array, boxes2: Array, fmt: str = "xyxy") -> Array:
+    """Return the `(..., N, M)` IoU of `(..., N, K)` and `(..., M, K)` boxes of one format."""
+    if fmt not in _COLUMNS:
+        raise ValueError(f"fmt must be one of {', '.join(_COLUMNS)}, got {fmt!r}")
+    require_shape(f"..., N, {_COLUMNS[fmt]}", boxes1=boxes1, boxes2=boxes2)
+    if fmt == "cxcywhr":
+        iou = compare(boxes1, boxes2, IOU, degrees=True)
+    elif fmt in ("xyxy", "xywh"):
+        iou = boxes.iou(_outline("boxes1", boxes1, fmt), _outline("boxes2", boxes2, fmt))
+    else:
+        iou = boxes.iou(boxes.convert(boxes1, source=fmt), boxes.convert(boxes2, source=fmt))
+    xp = namespace(iou)
+    if iou.dtype == xp.float64 and xp.float64 not in (boxes1.dtype, boxes2.dtype):
+        return xp.astype(iou, xp.float32)  # as torchvision gives for integers
+    return iou
+
+
+def _outline(name: str, b: Array, fmt: str) -> Array:
+    """Return corners, which unlike a centre and a size keep the coordinates unrounded."""
+    xp, b = as_reals(name, b)
+    low = b[..., :2]
+    high = b[..., 2:] if fmt == "xyxy" else low + b[..., 2:]
+    high = xp.where(high < low, xp.nan, high)
+    flat = xp.concat([low, high[..., :1], low[..., 1:], high, low[..., :1], high[..., 1:]], axis=-1)
+    return xp.reshape(flat, (*b.shape[:-1], 4, 2))

@@ -1,0 +1,161 @@
+"""Tables of numbers in text files, as people and spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+_SEPARATORS = ("\t", ";", ",", "|", " ")
+_SAMPLE_LINES = 200
+_LEAST_NUMBERS = 3
+"""A line with this many numbers is data. Above the data, one with fewer is a title or a header."""
+
+_NUMBER = re.compile(r"[-+\u2212]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf|infinity) ?[%°]?", re.I)
+_GROUPED_BY_COMMAS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
+_GROUPED_BY_POINTS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}(?:\.\d{3})+,\d*")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of equal length, the line that each came from, and the lines above the first."""
+
+    path: Path
+    preamble: list[list[str]]
+    columns: list[Sequence[str]]
+    lines: list[int]
+
+    def error(self, row: int, cause: str) -> ValueError:
+        """Return the error for a fault in one row."""
+        return ValueError(f"{self.path}, line {self.lines[row]}: {cause}")
+
+    def is_numeric(self, column: int) -> bool:
+        """Return whether a column is meant to hold numbers, even if some cells are faulty."""
+        cells = self.columns[column][:_SAMPLE_LINES]
+        return 2 * sum(map(is_number, cells)) >= len(cells)
+
+    def numbers(self, columns: Sequence[int]) -> NDArray[np.float64]:
+        """Return columns as a `(rows, columns)` array, or raise for the first faulty cell."""
+        cells = [self.columns[column] for column in columns]
+        try:
+            if any("_" in "".join(column) for column in cells):  # `float` would read 1_0 as 10
+                raise ValueError
+            return np.array(cells, np.float64).reshape(len(cells), len(self.lines)).T
+        except ValueError:
+            decimal = self._decimal_mark(cells)
+            rows = range(len(self.lines))
+            return np.array([[self._number(row, k, decimal) for k in columns] for row in rows])
+
+    def _decimal_mark(self, cells: list[Sequence[str]]) -> str:
+        """Tell from all the cells whether a comma marks decimals or thousands."""
+        doubtful, has_points = None, False
+        for column in cells:
+            for row, cell in enumerate(column):
+                has_points = has_points or "." in cell
+                if "," in cell and is_number(cell):
+                    if not _GROUPED_BY_COMMAS.fullmatch(cell):
+                        return ","
+                    if "." in cell or cell.count(",") > 1:
+                        return "."
+                    doubtful = doubtful or (row, cell)
+        if doubtful and not has_points:
+            row, cell = doubtful
+            raise self.error(
+                row, f"the comma in {cell!r} may mark decimals or thousands; use points"
+            )
+        return "."
+
+    def _number(self, row: int, column: int, decimal: str) -> float:
+        cell = self.columns[column][row]
+        text = cell.replace("\u2212", "-").rstrip("%° ")
+        if decimal == "." and _GROUPED_BY_COMMAS.fullmatch(text):
+            text = text.replace(",", "")
+        elif decimal == "," and _GROUPED_BY_POINTS.fullmatch(text):
+            text = text.replace(".", "")
+        elif decimal == "," and "." in text and is_number(cell):
+            raise self.error(row, f"{cell!r} has a point, but other numbers have a decimal comma")
+        try:
+            if not is_number(cell):
+                raise ValueError
+            return float(text.replace(decimal, ".")) / (100 if cell.endswith("%") else 1)
+        except ValueError:
+            found = f"holds {cell[:40]!r}" if cell else "is empty"
+            raise self.error(row, f"column {column + 1} {found}, where a number belongs") from None
+
+
+def is_number(cell: str) -> bool:
+    """Return whether a cell looks like a number, with either decimal mark."""
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def read_table(path: Path) -> Table:
+    """Split a UTF-8 file at whichever separator it uses, leaving out empty rows and comments."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+    lines = text.split("\n")
+    filled = [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
+    sample = filled[:_SAMPLE_LINES]
+    separator = max(_SEPARATORS, key=lambda mark: _count_numbers(sample, mark))
+
+    preamble: list[list[str]] = []
+    rows: list[list[str]] = []
+    numbers: list[int] = []
+    for number, comment, cells in _rows(path, lines, separator):
+        if rows:
+            if not comment and cells not in preamble:  # joined files repeat their header
+                rows.append(cells)
+                numbers.append(number)
+        elif comment or sum(map(is_number, cells)) < _LEAST_NUMBERS:
+            preamble = [*preamble[-_SAMPLE_LINES:], cells]
+        else:
+            rows, numbers = [cells], [number]
+
+    table = Table(path, preamble, [], numbers)
+    width = len(rows[0]) if rows else 0
+    filled_width = max((k + 1 for k in range(width) if rows[0][k]), default=0)
+    for row, cells in enumerate(rows):
+        # A missing or an extra separator shifts the cells after it.
+        if any(cells[width:]) or len(cells) < filled_width:
+            raise table.error(row, f"{len(cells)} values, where line {numbers[0]} has {width}")
+        cells[width:] = []
+        cells.extend([""] * (width - len(cells)))
+    table.columns.extend(zip(*rows, strict=True))
+    return table
+
+
+def _count_numbers(lines: list[str], separator: str) -> int:
+    cells = (cell for line in lines for cell in line.split(None if separator == " " else separator))
+    return sum(
+        is_number(cell.strip(" \xa0\"'")) for cell in cells if len(cell) < 100 and _is_one(cell)
+    )
+
+
+def _is_one(cell: str) -> bool:
+    """Return whether a cell can be a single number, and not several with commas between."""
+    return cell.count(",") < 2 or _GROUPED_BY_COMMAS.fullmatch(cell.strip('"')) is not None
+
+
+def _rows(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, bool, list[str]]]:
+    """Yield each line's number, whether it is a comment, and its cells, unless all are empty."""
+    for number, line in enumerate(lines, 1):
+        comment = line.lstrip().startswith("#")
+        line = line.lstrip().lstrip("#") if comment else line
+        if separator == " ":
+            line = re.sub(r" (?=[\[(])", "", " ".join(line.split()))
+        try:
+            cells = (
+                next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+                if '"' in line
+                else line.split(separator)
+            )
+        except csv.Error as error:
+            raise ValueError(f"{path}, line {number}: {error}") from None
+        cells = [cell.strip() for cell in cells]
+        if any(cells):
+            yield number, comment, cells

@@ -1,0 +1,88 @@
+"""Fixtures that run one suite on every device."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from trihedron.runtime.arrays import locate
+from trihedron.runtime.install import gpus
+
+ROOT = Path(__file__).parent.parent
+
+
+class Device:
+    """Moves test data to a device and back: as NumPy arrays on the CPU, as tensors on CUDA."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def put(self, array):
+        array = np.asarray(array)
+        return array if self.name == "cpu" else self.tensor(array)
+
+    def tensor(self, array, **options):
+        torch = pytest.importorskip("torch")
+        return torch.tensor(np.ascontiguousarray(array), device=self.name, **options)
+
+    def get(self, array):
+        place, array = locate("result", array)
+        assert place.target == self.name
+        return place.to_numpy(array)
+
+    def call(self, function, *arrays, **options):
+        return self.get(function(*map(self.put, arrays), **options))
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not gpus():
+        pytest.skip("no CUDA GPU")
+    return Device(request.param)
+
+
+@pytest.fixture
+def gpu():
+    if not gpus():
+        pytest.skip("no CUDA GPU")
+    return Device("cuda")
+
+
+@pytest.fixture(params=["float32", "float64"])
+def dtype(request):
+    return request.param
+
+
+@pytest.fixture
+def data():
+    """The folder of real data, which is not part of the repository."""
+    if not os.environ.get("TRIHEDRON_DATA"):
+        pytest.skip("TRIHEDRON_DATA is not set")
+    return Path(os.environ["TRIHEDRON_DATA"])
+
+
+@pytest.fixture
+def python():
+    """Run a new interpreter in the repository's root."""
+
+    def run(*arguments, check=True, **environment):
+        done = subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            env=os.environ | {name: str(value) for name, value in environment.items()},
+            cwd=ROOT,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert done.returncode == 0 or not check, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def cli(python):
+    return lambda *arguments, **options: python("-m", "trihedron", *arguments, **options)

@@ -1,0 +1,90 @@
+"""The command line."""
+
+import numpy as np
+import pytest
+
+from trihedron import boxes, io
+from trihedron.runtime import install
+
+from families import exact_iou
+
+
+@pytest.fixture
+def files(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "class,x,y,w,h,angle\n\x1b[2J[red]car,0,0,4,2,90\nbus,50,0,1,1,0\n"
+    )
+    (tmp_path / "b.txt").write_text("9 9 1 1 0\n0 1 2 4 0\n")
+    return tmp_path / "a.csv", tmp_path / "b.txt"
+
+
+def test_best_matches(cli, files, device):
+    lines = cli("iou", *files, "--degrees", "--device", device.name).stdout.splitlines()
+    assert lines[:2] == [f"{path}: 2 rectangles" for path in files]
+    assert [line.split() for line in lines[3:]] == [
+        ["0", r"\x1b[2J[red]car", "1", "0.6000"],
+        ["1", "bus", "-", "0.0000"],
+    ]
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".csv"])
+def test_writing_the_matrix(cli, files, tmp_path, suffix):
+    output = tmp_path / f"out{suffix}"
+    cli("iou", *files, "--degrees", "-o", output)
+    matrix = np.load(output) if suffix == ".npy" else np.loadtxt(output, delimiter=",")
+    np.testing.assert_allclose(matrix, [[0, 0.6], [0, 0]], atol=1e-12)
+
+
+def test_errors_are_one_line_and_lose_nothing(cli, files, tmp_path):
+    before = files[0].read_text()
+    for arguments, message in [
+        (files, "line 2: the angle 90"),
+        ((*files, "--degrees", "-o", files[0]), "would replace an input"),
+        ((*files, "--device", "cuda:99"), "CUDA GPUs"),
+        ((tmp_path / "missing.txt", files[1]), "missing.txt"),
+        ((files[1], "examples/truth.csv", "-o", files[0]), "both be 2D or both 3D"),
+    ]:
+        done = cli("iou", *arguments, check=False)
+        assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+        assert message in done.stderr
+    assert files[0].read_text() == before
+    assert set(tmp_path.iterdir()) == set(files)
+
+
+@pytest.mark.parametrize("name", ["dota_P0706", "kitti_000001"])
+def test_real_labels(cli, data, tmp_path, device, name):
+    path = data / "labels" / f"{name}.txt"
+    cli("iou", path, path, "--device", device.name, "-o", tmp_path / "out.npy")
+    matrix, read = np.load(tmp_path / "out.npy"), io.read_boxes(path).boxes
+    i, j = np.nonzero(matrix)
+    assert (matrix.diagonal() == 1).all()
+    np.testing.assert_allclose(matrix[i, j], exact_iou(read[i], read[j]), atol=1e-10)
+    np.testing.assert_allclose(matrix, boxes.iou(read, read), atol=1e-12)
+
+
+def test_doctor_runs_a_kernel_on_each_device(cli):
+    output = cli("doctor").stdout
+    assert output.count("kernel ran") == 1 + len(install.gpus())
+    assert "cache" in output
+
+
+@pytest.mark.parametrize(
+    ("driver", "torch", "extra"),
+    [
+        ((13, 0), None, "cu13"),
+        ((12, 4), None, "cu12"),
+        ((13, 1), 12, "cu12"),
+        ((14, 0), None, "cu13"),
+        (None, 12, "cu12"),
+    ],
+)
+def test_the_extra_suits_the_driver_and_pytorch(driver, torch, extra):
+    assert install.choose_extra(driver, torch) == extra
+    assert f"[{extra}]" in install.install_command(extra)
+
+
+def test_no_extra_can_mend_an_old_driver():
+    with pytest.raises(RuntimeError, match="install a CUDA 12 build of PyTorch"):
+        install.choose_extra((12, 8), 13)
+    with pytest.raises(RuntimeError, match="update it"):
+        install.choose_extra((11, 8), None)

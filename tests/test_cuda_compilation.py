@@ -1,0 +1,76 @@
+"""Every kernel compiles for CUDA, with or without a GPU, and float32 kernels stay in float32."""
+
+import importlib
+import pkgutil
+import re
+
+import pytest
+
+import trihedron
+from trihedron.boxes import pair_kernels
+from trihedron.boxes.overlap import CUBOIDS, QUADRILATERALS, RECTANGLES, UPRIGHTS
+from trihedron.runtime.kernel import Kernel, kernel
+from trihedron.runtime.lang import Reals
+
+pytest.importorskip("numba_cuda_mlir")
+
+FAMILIES = (RECTANGLES, UPRIGHTS, QUADRILATERALS, CUBOIDS)
+FACTORIES = (pair_kernels.pairwise_kernel, pair_kernels.aligned_kernel)
+
+
+def module_contents():
+    for module in pkgutil.walk_packages(trihedron.__path__, "trihedron."):
+        if not re.search(r"__main__|\.runtime|_torch", module.name):
+            yield from vars(importlib.import_module(module.name)).values()
+
+
+KERNELS = {item.name: item for item in module_contents() if isinstance(item, Kernel)} | {
+    f"{factory.__name__}-{family.name}": factory(family)
+    for factory in FACTORIES
+    for family in FAMILIES
+}
+
+
+def ptx_of(function, precision, capability=(9, 0)):
+    from trihedron.runtime.cuda_compiler import compile_kernel
+
+    compiled = compile_kernel(function, function.variant("cuda", precision), capability)
+    assert compiled.cubin.startswith(b"\x7fELF")
+    return compiled.ptx
+
+
+def stray_float64(ptx):
+    """List float64 instructions, but for the three with which sin and cos reduce a huge angle."""
+    reduction = r"cvt\.rn\.f64\.s64.*\n\s*mul\.f64.*0d3BF921FB54442D19;\n\s*cvt\.rn\.f32\.f64"
+    return re.findall(r"^\s*([a-z][\w.]*\.f64[\w.]*)", re.sub(reduction, "", ptx), re.M)
+
+
+def test_no_factory_is_left_out():
+    found = {
+        item
+        for item in module_contents()
+        if getattr(item, "__name__", "").endswith("_kernel")
+        if callable(item)
+    }
+    assert found == set(FACTORIES)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_kernel_compiles(name, dtype):
+    ptx = ptx_of(KERNELS[name], dtype)
+    if dtype == "float32" and not KERNELS[name].wide:
+        assert stray_float64(ptx) == []
+
+
+@pytest.mark.parametrize("capability", [(7, 5), (8, 6), (12, 0)])
+def test_other_generations_of_gpu(capability):
+    ptx = ptx_of(KERNELS["pairwise_kernel-rectangles"], "float32", capability)
+    assert f".target sm_{capability[0]}{capability[1]}" in ptx
+
+
+def test_stray_float64_would_be_noticed():
+    @kernel()
+    def widens(i: int, out: Reals):
+        out[i] = (out[i] + i) / out[0]
+
+    assert stray_float64(ptx_of(widens, "float32"))
