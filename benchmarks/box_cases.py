@@ -76,7 +76,7 @@ def rounded_cuboids(n, spread, seed):
     return workloads.cuboids(n, spread, seed).round(4)
 
 
-def cases(device, seed):
+def overlap_cases(device, seed):
     def pairwise(label, make, n, m, spread, peers):
         def inputs():
             return make(n, spread, seed), make(m, spread, seed + 1)
@@ -108,3 +108,96 @@ def cases(device, seed):
             "rectangles", workloads.rects, n, 16, {"mmcv": partial(mmcv_iou, aligned=True)}
         )
         yield aligned("cuboids", workloads.cuboids, n, 1, {})
+
+
+def detectron2_nms(b, scores):
+    from detectron2.layers import nms_rotated
+
+    return partial(nms_rotated, in_degrees(b), scores, 0.5)
+
+
+def hard_detections(name, n, seed):
+    b, scores = workloads.detections(n, seed)
+    if name == "copies of one box":
+        b[:] = b[0]
+    elif name.startswith("in a chain"):
+        b[:], scores = [0, 0, 4, 4, 0], -np.arange(n, dtype=np.float32)
+        b[:, 0] = np.arange(n) * (0.5 if name.endswith("two") else 1)
+    else:
+        b[scores.argmax(), 2:4] = 3 * b[:, :2].max()
+    return b, scores
+
+
+def search_cases(device, seed):
+    nms = ours("nms", threshold=0.5)
+    for n in (2000, 20_000, 100_000, 1_000_000):
+        peers = {"Detectron2": detectron2_nms} if n <= 20_000 else {}
+        yield Case(f"nms, {n:,} detections", partial(workloads.detections, n, seed), nms, peers)
+    for name in (
+        "copies of one box",
+        "in a chain",
+        "in a chain that skips two",
+        "with one huge box",
+    ):
+        yield Case(f"nms, 100,000 {name}", partial(hard_detections, name, 100_000, seed), nms, {})
+
+    def scattered(n):
+        return [workloads.rects(n, 100 * n**0.5, seed + k) for k in range(2)]
+
+    def scene(n, m):
+        extent = np.float32([100 * m**0.5, 100 * m**0.5, 50])
+        points = np.random.default_rng(seed).random((n, 3), np.float32) * extent
+        return uprights(m, extent[0], seed), points
+
+    def clusters(*shape):
+        return [np.random.default_rng(seed).normal(size=shape).astype(np.float32)]
+
+    for n in (1000, 1_000_000):
+        yield Case(
+            f"overlaps, {n:,} x {n:,} rectangles", partial(scattered, n), ours("overlaps"), {}
+        )
+    for n, m in ((20_000, 30), (1_000_000, 1000)):
+        name = f"contains, {n:,} points in {m:,} boxes"
+        yield Case(
+            name, partial(scene, n, m), ours("contains"), {"mmcv": mmcv_contains} if m < 99 else {}
+        )
+    for label, order in (("upright", None), ("free", "wxyz")):
+        fit = ours("fit", quaternion=order)
+        yield Case(f"fit, {label}, 100 sets of 100 points", partial(clusters, 100, 100, 3), fit, {})
+        yield Case(f"fit, {label}, 1,000,000 points", partial(clusters, 1_000_000, 3), fit, {})
+
+
+def mmcv_contains(b, points):
+    from mmcv.ops import points_in_boxes_cpu, points_in_boxes_part
+
+    return partial(
+        points_in_boxes_part if b.is_cuda else points_in_boxes_cpu, points[None], b[None]
+    )
+
+
+def training_step(name):
+    def prepare(a, b):
+        import torch
+
+        forward, ones = ours(name, aligned=True)(a.requires_grad_(), b), a.new_ones(len(a))
+        return lambda: torch.autograd.grad(forward(), a, ones)
+
+    return prepare
+
+
+def training_cases(device, seed):
+    def inputs(make, n):
+        return make(n, 16, seed), make(n, 16, seed + 1)
+
+    for label, make in (("rectangles", workloads.rects), ("upright cuboids", uprights)):
+        for name in ("iou", "giou"):
+            for n in (1000, 1_000_000):
+                title = f"{name} forward and backward, {n:,} aligned {label}"
+                yield Case(
+                    title, partial(inputs, make, n), training_step(name), {}, needs_torch=True
+                )
+
+
+def cases(device, seed):
+    for group in (overlap_cases, search_cases, training_cases):
+        yield from group(device, seed)

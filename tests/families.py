@@ -144,3 +144,11 @@ def exact_iou(a, b):
 def tolerance(dtype, aspect=1.0):
     """Return the documented bound on the error of an IoU."""
     return np.maximum(1e-5, 2e-7 * aspect) if np.dtype(dtype) == np.float32 else 1e-10
+
+
+def scattered(kind, count, spread, dtype="float32", seed=0):
+    """Return boxes about 2 across, over a square of side `spread + 6`."""
+    b = pairs("general", kind, kind, count, "float64", seed)[0]
+    shift = np.random.default_rng(seed).uniform(0, spread, (count, 2))
+    b[..., :2] += shift[:, None] if b.ndim == 3 else shift
+    return b.astype(dtype)

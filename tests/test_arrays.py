@@ -120,3 +120,25 @@ def test_calls_from_many_threads(device):
         results = list(pool.map(lambda a: boxes.iou(a, a), inputs * 20))
     for result, truth in zip(results, expected * 20, strict=True):
         np.testing.assert_array_equal(device.get(result), truth)
+
+
+def test_searches_take_every_library(device, put):
+    found, scores = workloads.detections(4000, 0)
+    groups, points = np.arange(4000, dtype="int32") % 2, found[:, :2].copy()
+    results = (
+        boxes.nms(put(found), put(scores), 0.5, groups=put(groups)),
+        boxes.overlaps(put(found), put(B))[1],
+        boxes.contains(put(found.reshape(2, -1, 5)), put(points)),
+        boxes.giou(put(A), put(B)),
+        boxes.fit(put(points)),
+    )
+    expected = (
+        boxes.nms(found, scores, 0.5, groups=groups),
+        boxes.overlaps(found, B)[1],
+        boxes.contains(found.reshape(2, -1, 5), points),
+        boxes.giou(A, B),
+        boxes.fit(points),
+    )
+    for result, truth in zip(results, expected, strict=True):
+        assert type(result) is type(put(A))
+        np.testing.assert_allclose(device.get(result), truth, rtol=1e-4, atol=1e-5)

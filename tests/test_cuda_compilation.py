@@ -7,15 +7,31 @@ import re
 import pytest
 
 import trihedron
-from trihedron.boxes import pair_kernels
-from trihedron.boxes.overlap import CUBOIDS, QUADRILATERALS, RECTANGLES, UPRIGHTS
+from trihedron.boxes import (
+    box_tree,
+    containment,
+    loss_kernels,
+    pair_kernels,
+    pair_search,
+    suppression,
+)
+from trihedron.boxes.pairing import CUBOIDS, QUADRILATERALS, RECTANGLES, UPRIGHTS
 from trihedron.runtime.kernel import Kernel, kernel
-from trihedron.runtime.lang import Reals
+from trihedron.runtime.lang import Reals, Variant
 
 pytest.importorskip("numba_cuda_mlir")
 
-FAMILIES = (RECTANGLES, UPRIGHTS, QUADRILATERALS, CUBOIDS)
-FACTORIES = (pair_kernels.pairwise_kernel, pair_kernels.aligned_kernel)
+FAMILIES = [(family,) for family in (RECTANGLES, UPRIGHTS, QUADRILATERALS, CUBOIDS)]
+SEARCHES = [(family, False) for (family,) in FAMILIES] + [(CUBOIDS, True)]
+FACTORIES = {
+    pair_kernels.pairwise_kernel: FAMILIES,
+    pair_kernels.aligned_kernel: FAMILIES,
+    loss_kernels.gradient_kernel: FAMILIES[2:],
+    box_tree.leaf_kernel: FAMILIES,
+    suppression.suppression_kernel: SEARCHES,
+    pair_search.pair_search_kernel: SEARCHES,
+    containment.point_search_kernel: SEARCHES,
+}
 
 
 def module_contents():
@@ -25,16 +41,16 @@ def module_contents():
 
 
 KERNELS = {item.name: item for item in module_contents() if isinstance(item, Kernel)} | {
-    f"{factory.__name__}-{family.name}": factory(family)
-    for factory in FACTORIES
-    for family in FAMILIES
+    f"{factory.__name__}-{'hulls' if any(hulls) else family.name}": factory(family, *hulls)
+    for factory, uses in FACTORIES.items()
+    for family, *hulls in uses
 }
 
 
 def ptx_of(function, precision, capability=(9, 0)):
     from trihedron.runtime.cuda_compiler import compile_kernel
 
-    compiled = compile_kernel(function, function.variant("cuda", precision), capability)
+    compiled = compile_kernel(function, Variant("cuda", precision), capability)
     assert compiled.cubin.startswith(b"\x7fELF")
     return compiled.ptx
 
@@ -58,7 +74,7 @@ def test_no_factory_is_left_out():
 @pytest.mark.parametrize("name", KERNELS)
 def test_kernel_compiles(name, dtype):
     ptx = ptx_of(KERNELS[name], dtype)
-    if dtype == "float32" and not KERNELS[name].wide:
+    if dtype == "float32" and "hull" not in name:
         assert stray_float64(ptx) == []
 
 

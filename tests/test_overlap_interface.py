@@ -6,18 +6,11 @@ import pytest
 from trihedron import boxes
 
 import workloads
-from families import KINDS, is_flat, pairs
+from families import KINDS, is_flat, pairs, scattered
 
 
 def iou(device, a, b, **options):
     return device.call(boxes.iou, a, b, quaternion="wxyz", **options)
-
-
-def scattered(kind, count, spread, dtype="float32", seed=0):
-    b = pairs("general", kind, kind, count, "float64", seed)[0]
-    shift = np.random.default_rng(seed).uniform(0, spread, (count, 2))
-    b[..., :2] += shift[:, None] if b.ndim == 3 else shift
-    return b.astype(dtype)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -12,8 +12,25 @@ lengths, and positions are centres.
 | `(..., 8, 3)` | the convex hull of eight corners |
 """
 
+from .containment import contains
 from .conventions import convert
-from .overlap import intersection, iou
+from .fitting import fit
+from .overlap import diou, giou, intersection, iou
+from .pair_search import overlaps
 from .properties import corners, footprint, measure
+from .suppression import nms
 
-__all__ = ["convert", "corners", "footprint", "intersection", "iou", "measure"]
+__all__ = [
+    "contains",
+    "convert",
+    "corners",
+    "diou",
+    "fit",
+    "footprint",
+    "giou",
+    "intersection",
+    "iou",
+    "measure",
+    "nms",
+    "overlaps",
+]

@@ -17,6 +17,7 @@ class Kind(NamedTuple):
 
 
 RECTANGLE = Kind("rectangle", (5,), 2, common.RECTANGLE)
+RECTANGLE_DEGREES = Kind("rectangle", (5,), 2, common.RECTANGLE_DEGREES)
 QUADRILATERAL = Kind("quadrilateral", (4, 2), 2, common.QUADRILATERAL)
 UPRIGHT = Kind("upright cuboid", (7,), 3, common.UPRIGHT)
 FREE_WXYZ = Kind("free cuboid", (10,), 3, common.FREE_WXYZ)

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from ..geometry.bounds import Bounds, touch
 from ..geometry.vectors import Vec3
 from ..runtime.kernel import Kernel, kernel
 from ..runtime.lang import (
@@ -13,6 +14,7 @@ from ..runtime.lang import (
     count_bits,
     count_lanes,
     lane,
+    lowest_bit,
     per_target,
     select,
     spread,
@@ -23,7 +25,7 @@ from ..runtime.lang import (
     thread,
 )
 from ..runtime.records import columns
-from .shapes.common import DEFERRED, Bounds, Family, Shape, pair_function, touch
+from .shapes.common import DEFERRED, Family, Shape, pair_function
 from .shapes.hulls import measure_hulls
 
 TILE_ROWS = per_target(cpu=48, cuda=32)
@@ -138,7 +140,7 @@ def pairwise_kernel(family: Family[Shape]) -> Kernel:
 
             found = count_lanes(near != 0)
             while (found > 0) | ((waiting > 0) & (start + LANES >= width)):
-                first_row = count_bits((near & -near) - 1)
+                first_row = lowest_bit(near)
                 append_if(near != 0, queue, waiting, (first_row << _COLUMN_BITS) + column)
                 waiting, near = waiting + found, near & near - 1
                 if (waiting >= LANES) | (found == 0):
@@ -156,7 +158,7 @@ def pairwise_kernel(family: Family[Shape]) -> Kernel:
                 found = count_lanes(near != 0)
         sync_team()
 
-    return Kernel(pairwise, rank=3, team=True, wide=False)
+    return Kernel(pairwise, rank=3, team=True)
 
 
 @cache
@@ -182,10 +184,10 @@ def aligned_kernel(family: Family[Shape]) -> Kernel:
             result = select(near, measure_pair(first, second, quantity), 0.0)
         store_if(index < n, out, index, result)
 
-    return Kernel(aligned, rank=1, team=True, wide=False)
+    return Kernel(aligned, rank=1, team=True)
 
 
-@kernel(team=True, wide=True)
+@kernel(team=True)
 def finish_hulls(
     team: int,
     a: Reals,

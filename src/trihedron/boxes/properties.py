@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..runtime.arrays import Array, as_reals, locate, quietly
+from ..runtime.arrays import Array, as_reals, quietly
 from . import kinds
 from .kinds import Kind, QuaternionOrder, kind_of
 from .overlap import intersection
@@ -12,7 +12,7 @@ _SQUARE = ((-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5))
 
 def measure(b: Array, *, quaternion: QuaternionOrder = None) -> Array:
     """Return each box's area or volume: that of the convex hull for corners, NaN if invalid."""
-    b = locate("b", b)[1]
+    b = as_reals("b", b)[1]
     kind_of("b", b.shape, quaternion)
     return intersection(b, b, aligned=True, quaternion=quaternion)
 

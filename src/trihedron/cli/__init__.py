@@ -8,10 +8,12 @@ import typer
 from .. import __version__
 from .doctor import doctor
 from .iou import iou
+from .nms import nms
 from .output import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(iou)
+app.command()(nms)
 app.command()(doctor)
 
 
@@ -32,6 +34,7 @@ def _options(
 
 def main() -> None:
     """Run the command line, and report bad input in one line."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except (ValueError, OSError, ImportError, MemoryError) as error:

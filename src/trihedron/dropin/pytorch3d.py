@@ -2,7 +2,7 @@
 
 from .. import boxes
 from ..runtime.arrays import Array
-from ._checks import require_shape
+from ._shared import require_shape
 
 __all__ = ["box3d_overlap"]
 

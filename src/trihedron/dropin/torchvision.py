@@ -2,9 +2,10 @@
 
 from .. import boxes
 from ..boxes.overlap import compare
+from ..boxes.pair_launches import Options
 from ..boxes.shapes.common import IOU
 from ..runtime.arrays import Array, as_reals, namespace
-from ._checks import require_shape
+from ._shared import require_shape
 
 __all__ = ["box_iou"]
 
@@ -17,7 +18,7 @@ def box_iou(boxes1: Array, boxes2: Array, fmt: str = "xyxy") -> Array:
         raise ValueError(f"fmt must be one of {', '.join(_COLUMNS)}, got {fmt!r}")
     require_shape(f"..., N, {_COLUMNS[fmt]}", boxes1=boxes1, boxes2=boxes2)
     if fmt == "cxcywhr":
-        iou = compare(boxes1, boxes2, IOU, degrees=True)
+        iou = compare(boxes1, boxes2, Options(IOU, degrees=True))
     elif fmt in ("xyxy", "xywh"):
         iou = boxes.iou(_outline("boxes1", boxes1, fmt), _outline("boxes2", boxes2, fmt))
     else:

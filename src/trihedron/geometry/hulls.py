@@ -6,7 +6,7 @@ proportioned however thin it is in the world.
 
 from typing import NamedTuple
 
-from ..runtime.lang import ROUNDING, Ints, Reals, count_bits, rint, thread_ints, thread_reals
+from ..runtime.lang import ROUNDING, Ints, Reals, lowest_bit, rint, thread_ints, thread_reals
 from .vectors import (
     Mat3,
     Vec3,
@@ -159,6 +159,19 @@ def _is_above(triangle: Mat3, point: Vec3) -> bool:
     return x * int(c.x) + (y * int(c.y) + z * int(c.z)) > 0
 
 
+def encloses(points: Reals, faces: Ints, count: int, point: Vec3, slack: float) -> bool:
+    """Return whether a point in a hull's frame is inside it, or within `slack` of it."""
+    for f in range(count):
+        triangle = _triangle(points, faces[f])
+        normal = cross(sub(triangle.v, triangle.u), sub(triangle.w, triangle.u))
+        level = dot(normal, triangle.u)
+        for k in range(POINTS):
+            level = max(level, dot(normal, read(points, 3 * k)))
+        if dot(normal, point) > level + slack * largest(absolute(normal)):
+            return False
+    return count > 0
+
+
 def shared_volume(
     inner: Reals,
     inner_faces: Ints,
@@ -206,7 +219,7 @@ def shared_volume(
             a, b, c = 3 * (face & 7), 3 * ((face >> 3) & 7), 3 * (face >> 6)
             crossing |= int((outside >> a) & (outside >> b) & (outside >> c) & 7 == 0) << f
         while crossing:
-            triangle = _triangle(outer, outer_faces[count_bits((crossing & -crossing) - 1)])
+            triangle = _triangle(outer, outer_faces[lowest_bit(crossing)])
             crossing &= crossing - 1
             write(spare, 0, triangle.u)
             write(spare, 3, triangle.v)

@@ -54,6 +54,16 @@ def _turned(rest: float, quarters: float) -> Vec2:
     return select(abs(quadrant) == 2.0, Vec2(-c, -s), direction)
 
 
+def compose(p: Quaternion, q: Quaternion) -> Quaternion:
+    """Return the rotation by `q` and then by `p`."""
+    return Quaternion(
+        p.w * q.w - (p.x * q.x + (p.y * q.y + p.z * q.z)),
+        p.w * q.x + (p.x * q.w + (p.y * q.z - p.z * q.y)),
+        p.w * q.y + (p.y * q.w + (p.z * q.x - p.x * q.z)),
+        p.w * q.z + (p.z * q.w + (p.x * q.y - p.y * q.x)),
+    )
+
+
 def quaternion_axes(q: Quaternion) -> Mat3:
     """Return the turned x, y and z axes. A quaternion of zero or infinite length gives NaN."""
     shrink = 1.0 / unit_for(max(max(abs(q.w), abs(q.x)), max(abs(q.y), abs(q.z))))

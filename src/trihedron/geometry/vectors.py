@@ -101,6 +101,10 @@ def times(a: Vec3, b: Vec3) -> Vec3:
     return Vec3(a.x * b.x, a.y * b.y, a.z * b.z)
 
 
+def reciprocals(a: Vec3) -> Vec3:
+    return Vec3(reciprocal(a.x), reciprocal(a.y), reciprocal(a.z))
+
+
 def lowest(a: Vec3, b: Vec3) -> Vec3:
     return Vec3(min(a.x, b.x), min(a.y, b.y), min(a.z, b.z))
 

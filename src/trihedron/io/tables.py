@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ _LEAST_NUMBERS = 3
 """A line with this many numbers is data. Above the data, one with fewer is a title or a header."""
 
 _NUMBER = re.compile(r"[-+\u2212]?(?:[.,]?\d[\d.,]*(?:e[-+]?\d+)?|nan|inf|infinity) ?[%°]?", re.I)
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.I)
 _GROUPED_BY_COMMAS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
 _GROUPED_BY_POINTS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}(?:\.\d{3})+,\d*")
 
@@ -98,7 +100,7 @@ def read_table(path: Path) -> Table:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
-    lines = text.split("\n")
+    lines = [*text.split("\n"), ""]
     filled = [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
     sample = filled[:_SAMPLE_LINES]
     separator = max(_SEPARATORS, key=lambda mark: _count_numbers(sample, mark))
@@ -126,7 +128,18 @@ def read_table(path: Path) -> Table:
         cells[width:] = []
         cells.extend([""] * (width - len(cells)))
     table.columns.extend(zip(*rows, strict=True))
+    if _ends_in_totals(table):
+        return Table(path, preamble, [cells[:-1] for cells in table.columns], numbers[:-1])
     return table
+
+
+def _ends_in_totals(table: Table) -> bool:
+    """Return whether the last row calls itself a total, and is one."""
+    if len(table.lines) < 2 or not any(_TOTAL.fullmatch(cells[-1]) for cells in table.columns):
+        return False
+    summed = [k for k, cells in enumerate(table.columns) if is_number(cells[-1])]
+    values = table.numbers(summed)
+    return bool(np.allclose(values[:-1].sum(0), values[-1], rtol=1e-3, atol=0))
 
 
 def _count_numbers(lines: list[str], separator: str) -> int:
@@ -142,20 +155,27 @@ def _is_one(cell: str) -> bool:
 
 
 def _rows(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, bool, list[str]]]:
-    """Yield each line's number, whether it is a comment, and its cells, unless all are empty."""
-    for number, line in enumerate(lines, 1):
-        comment = line.lstrip().startswith("#")
-        line = line.lstrip().lstrip("#") if comment else line
+    """Yield each row's line, whether it is a comment, and its cells, unless all are empty."""
+    numbered = enumerate(lines, 1)
+    for number, line in numbered:
+        text = line.lstrip()
+        # A row of data may start with a hash too, as a spreadsheet's #DIV/0! does.
+        comment = text.startswith(("# ", "##", "```")) or (
+            text.startswith("#") and _count_numbers([line], separator) < _LEAST_NUMBERS
+        )
+        line = text.lstrip("#") if comment else line
         if separator == " ":
             line = re.sub(r" (?=[\[(])", "", " ".join(line.split()))
-        try:
-            cells = (
-                next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                if '"' in line
-                else line.split(separator)
-            )
-        except csv.Error as error:
-            raise ValueError(f"{path}, line {number}: {error}") from None
+        cells = line.split(separator)
+        if '"' in line and not comment:
+            rest = (f"\n{following}" for _, following in numbered)
+            reader = csv.reader(chain([line], rest), delimiter=separator, skipinitialspace=True)
+            try:
+                cells = next(reader)
+            except csv.Error as error:
+                raise ValueError(f"{path}, line {number}: {error}") from None
+            if reader.line_num > 1 and number + reader.line_num > len(lines):
+                raise ValueError(f"{path}, line {number}: a quotation mark is never closed")
         cells = [cell.strip() for cell in cells]
         if any(cells):
             yield number, comment, cells

@@ -55,46 +55,50 @@ def is_record(value: object) -> bool:
 def fingerprint(function: FunctionType, variant: Variant) -> str:
     """Hash the source and the constants of a function and of all that it reaches."""
     digest = hashlib.sha256(repr(variant).encode())
-    seen: dict[FunctionType, int] = {}
+    seen: dict[tuple[FunctionType, Variant], int] = {}
 
-    def visit(current: FunctionType) -> None:
-        seen[current] = len(seen)
+    def visit(current: FunctionType, variant: Variant) -> None:
+        seen[current, variant] = len(seen)
+        variant = _variant_of(current, variant)
         code = current.__code__
         digest.update(f"{code.co_name}:{code.co_firstlineno}:".encode())
         digest.update(_source_digest(_source(code.co_filename)))
         for name, value in _named(current, variant):
             if _is_helper(value):
-                if value not in seen:
-                    visit(value)
-                value = seen[value]
+                if (value, variant) not in seen:
+                    visit(value, variant)
+                value = seen[value, variant]
             elif is_record(value):
                 value = (value.__qualname__, value._fields)
             elif isinstance(value, FunctionType):
                 value = value.__name__
             digest.update(f"{name}={value!r};".encode())
 
-    visit(function)
+    visit(function, variant)
     return digest.hexdigest()
 
 
-def bind(function: FunctionType, variant: Variant, adopt: Callable[[Any], object]) -> FunctionType:
+def bind(
+    function: FunctionType, variant: Variant, adopt: Callable[[Any, Variant], object]
+) -> FunctionType:
     """Rewrite a function for one variant.
 
     `adopt` gives the compiler's own form of each helper, record class and primitive that the
     function names. Primitives are passed to it by name.
     """
+    variant = _variant_of(function, variant)
     constants, scope = {}, {"__name__": function.__module__}
     for name, value in _named(function, variant):
         if isinstance(value, int | float):
             constants[name] = value
         elif _is_helper(value) or is_record(value):
-            scope[name] = cast(Any, adopt(value))
+            scope[name] = cast(Any, adopt(value, variant))
         else:
-            scope[name] = cast(Any, adopt(_primitive_name(value, variant)))
+            scope[name] = cast(Any, adopt(_primitive_name(value, variant), variant))
     for name in BUILTIN_PRIMITIVES:
-        scope[name] = cast(Any, adopt(name))
+        scope[name] = cast(Any, adopt(name, variant))
     for name in ("product", "fused"):
-        scope[f"_{name}"] = cast(Any, adopt(name))
+        scope[f"_{name}"] = cast(Any, adopt(name, variant))
 
     tree = _Fuse().visit(_Fold(constants).visit(_definition(function.__code__)))
     module = ast.fix_missing_locations(ast.Module([tree], []))
@@ -102,6 +106,10 @@ def bind(function: FunctionType, variant: Variant, adopt: Callable[[Any], object
     code = next(item for item in compiled.co_consts if isinstance(item, CodeType))
     literals = tuple(_typed(item, np.dtype(variant.real).type) for item in code.co_consts)
     return FunctionType(code.replace(co_consts=literals), scope)
+
+
+def _variant_of(function: FunctionType, caller: Variant) -> Variant:
+    return caller._replace(real="float64") if function.__dict__.get("wide") else caller
 
 
 def _is_helper(value: object) -> bool:

@@ -61,7 +61,7 @@ def compile_kernel(kernel: Kernel, variant: Variant) -> bytes:
     kinds = {
         int: types.int64,
         float: getattr(types, variant.real),
-        lang.Reals: types.CPointer(getattr(types, variant.stored)),
+        lang.Reals: types.CPointer(getattr(types, variant.real)),
         lang.Ints: types.CPointer(types.int64),
         lang.Ints32: types.CPointer(types.int32),
     }
@@ -126,5 +126,5 @@ def _adopt(value: Any, variant: Variant) -> Any:
         return PRIMITIVES[value]
     if is_record(value):
         return value
-    bound = bind(value, variant, lambda named: _adopt(named, variant))
+    bound = bind(value, variant, _adopt)
     return CPUDispatcher(bound, targetoptions=_OPTIONS, pipeline_class=_Pipeline)

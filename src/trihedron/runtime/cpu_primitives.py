@@ -20,6 +20,7 @@ from .cpu_lanes import (
     common,
     element_of,
     like,
+    load,
     splat,
     store,
 )
@@ -219,6 +220,15 @@ def _spread(call: _Call) -> Any:
     return _emit_fieldwise(call, lambda x: x, call.result, (call.values[0], call.kinds[0]))
 
 
+@_implement("load_fresh", lambda buffer, offset: like([offset], buffer.dtype))
+def _load_fresh(call: _Call) -> Any:
+    call.builder.fence("acquire")
+    if isinstance(call.result, Lanes):
+        return load(call.context, call.builder, call.result(*call.kinds), call.values)
+    return call.builder.load(call.builder.gep(call.values[0], [call.operand(1, types.int64)]))
+
+
+@_implement("publish_if", _nothing)
 @_implement("store_if", _nothing)
 def _store_if(call: _Call) -> None:
     store(call.context, call.builder, call.mask(), call.kinds[1:], call.values[1:])
@@ -239,10 +249,24 @@ def _any_lane(call: _Call) -> Any:
     return call.builder.icmp_unsigned("!=", bits, bits.type(0))
 
 
-@_implement("count_lanes", lambda condition: types.int64)
-def _count_lanes(call: _Call) -> Any:
-    bits = call.builder.bitcast(call.mask(), ir.IntType(WIDTH))
-    return call.llvm("ctpop", call.builder.zext(bits, I64))
+@_implement("ballot", lambda condition: types.int64)
+def _ballot(call: _Call) -> Any:
+    return call.builder.zext(call.builder.bitcast(call.mask(), ir.IntType(WIDTH)), I64)
+
+
+@_implement("from_lane", lambda x, number: element_of(common([x])))
+def _from_lane(call: _Call) -> Any:
+    lanes = call.operand(0, Lanes(call.result))
+    return call.builder.extract_element(lanes, call.operand(1, types.int64))
+
+
+@_implement("least", lambda x: element_of(common([x])))
+def _least(call: _Call) -> Any:
+    lanes = call.operand(0, Lanes(call.result))
+    for step in (1 << bit for bit in range(WIDTH.bit_length() - 1)):
+        partners = ir.Constant(ir.VectorType(I32, WIDTH), [k ^ step for k in range(WIDTH)])
+        lanes = call.first_if("<", lanes, call.builder.shuffle_vector(lanes, lanes, partners))
+    return call.builder.extract_element(lanes, I32(0))
 
 
 @_implement("append_if", _nothing)

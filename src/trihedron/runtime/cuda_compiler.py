@@ -47,13 +47,11 @@ def compile_kernel(kernel: Kernel, variant: Variant, capability: tuple[int, int]
         arguments=", ".join(f"a{number}" for number in range(len(kernel.parameters))),
     )
     scope = {"block_index": block_index, "block_count": block_count, "thread": lang.thread}
-    entry = bind(
-        define(source, {"body": kernel.body, **scope}), variant, lambda v: _adopt(v, variant)
-    )
+    entry = bind(define(source, {"body": kernel.body, **scope}), variant, _adopt)
     kinds = {
         int: types.int64,
         float: getattr(types, variant.real),
-        lang.Reals: types.CPointer(getattr(types, variant.stored)),
+        lang.Reals: types.CPointer(getattr(types, variant.real)),
         lang.Ints: types.CPointer(types.int64),
         lang.Ints32: types.CPointer(types.int32),
     }
@@ -87,5 +85,5 @@ def _adopt(value: Any, variant: Variant) -> Any:
         return PRIMITIVES[value]
     if is_record(value):
         return register_record(value)
-    bound = bind(value, variant, lambda named: _adopt(named, variant))
+    bound = bind(value, variant, _adopt)
     return cuda.jit(device=True, inline="never")(bound)

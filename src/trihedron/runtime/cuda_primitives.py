@@ -130,9 +130,9 @@ def _integer(bits: int) -> Any:
     return ir.IntegerType.get_signless(bits)
 
 
-def _ptx(text: str, result: Any, constraints: str, *values: Any, ordered: bool = False) -> Any:
-    """Emit one instruction. An `ordered` one is never moved, merged or dropped."""
-    return llvm.inline_asm(result, values, text, constraints, has_side_effects=ordered)
+def _ptx(text: str, result: Any, constraints: str, *values: Any) -> Any:
+    """Emit one instruction that has no side effects."""
+    return llvm.inline_asm(result, values, text, constraints)
 
 
 def _register_value(name: str) -> Any:
@@ -148,9 +148,9 @@ def _ballot(condition: Any) -> Any:
     return nvvm.vote_sync(everyone, condition, nvvm.VoteSyncKind.ballot, results=[_integer(32)])
 
 
-def _store_when(condition: Any, value: Any, address: Any) -> None:
+def _store_when(condition: Any, value: Any, address: Any, volatile: bool = False) -> None:
     with ir.InsertionPoint(scf.IfOp(condition).then_block):
-        llvm.store(value, address)
+        llvm.store(value, address, volatile_=volatile)
         scf.yield_([])
 
 
@@ -263,10 +263,21 @@ def _spread(call: _Call) -> Any:
     return _fieldwise(call, lambda x: x, call.result, (call.values[0], call.kinds[0]))
 
 
-@_implement("store_if", _nothing)
-def _store_if(call: _Call) -> None:
+def _store_if(call: _Call, volatile: bool) -> None:
     address = call.address(1, call.operand(2, types.int64))
-    _store_when(call.operand(0, types.boolean), call.operand(3, call.kinds[1].dtype), address)
+    _store_when(
+        call.operand(0, types.boolean), call.operand(3, call.kinds[1].dtype), address, volatile
+    )
+
+
+@_implement("load_fresh", lambda buffer, offset: buffer.dtype)
+def _load_fresh(call: _Call) -> Any:
+    address = call.address(0, call.operand(1, types.int64))
+    return llvm.load(call.builder.get_mlir_type(call.result), address, volatile_=True)
+
+
+_implement("store_if", _nothing)(lambda call: _store_if(call, volatile=False))
+_implement("publish_if", _nothing)(lambda call: _store_if(call, volatile=True))
 
 
 @_implement("atomic_add", lambda buffer, offset, value: buffer.dtype)
@@ -276,9 +287,38 @@ def _atomic_add(call: _Call) -> Any:
     return llvm.atomicrmw(operation, address, call.operand(2), llvm.AtomicOrdering.monotonic)
 
 
-@_implement("count_lanes", lambda condition: types.int64)
-def _count_lanes(call: _Call) -> Any:
-    return _count_bits(_ballot(call.operand(0, types.boolean)))
+@_implement("ballot", lambda condition: types.int64)
+def _ballot_of_team(call: _Call) -> Any:
+    return arith.extui(_integer(64), _ballot(call.operand(0, types.boolean)))
+
+
+def _shuffle(call: _Call, value: Any, lane: Any, kind: Any) -> Any:
+    """Return another lane's value, one 32-bit word at a time."""
+    word, whole = _integer(32), _integer(call.result.bitwidth)
+    everyone, last = arith.constant(word, -1), arith.constant(word, 31)
+    bits = arith.bitcast(whole, value)
+    if whole == word:
+        return arith.bitcast(value.type, nvvm.shfl_sync(everyone, bits, lane, last, kind))
+    shift = arith.constant(whole, 32)
+    low, high = (
+        arith.extui(whole, nvvm.shfl_sync(everyone, arith.trunci(word, half), lane, last, kind))
+        for half in (bits, arith.shrui(bits, shift))
+    )
+    return arith.bitcast(value.type, arith.ori(low, arith.shli(high, shift)))
+
+
+@_implement("from_lane", lambda x, number: _promoted(x))
+def _from_lane(call: _Call) -> Any:
+    return _shuffle(call, call.operand(0), call.operand(1, types.int32), nvvm.ShflKind.idx)
+
+
+@_implement("least", _promoted)
+def _least(call: _Call) -> Any:
+    x = call.operand(0)
+    for step in (16, 8, 4, 2, 1):
+        other = _shuffle(call, x, arith.constant(_integer(32), step), nvvm.ShflKind.bfly)
+        x = call.libdevice("fminf", "fmin", x, other) if call.is_float else arith.minsi(x, other)
+    return x
 
 
 @_implement("append_if", _nothing)

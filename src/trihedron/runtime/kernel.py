@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from .lang import Ints, Ints32, Precision, Reals, Target, Variant
+from .lang import Ints, Ints32, Precision, Reals, Variant
 
 if TYPE_CHECKING:
     from .arrays import Place
@@ -38,13 +38,12 @@ class Kernel:
     """A function whose first `rank` parameters are an index, compiled on first use.
 
     The other parameters are annotated `int`, `float`, `Reals`, `Ints` or `Ints32`. A `team` kernel
-    runs each index on `LANES` lanes together. A `wide` kernel computes in float64 whatever its
-    `Reals` hold.
+    runs each index on `LANES` lanes together.
     """
 
-    def __init__(self, body: Callable[..., None], rank: int, team: bool, wide: bool) -> None:
+    def __init__(self, body: Callable[..., None], rank: int, team: bool) -> None:
         self.body = cast(FunctionType, body)
-        self.rank, self.team, self.wide = rank, team, wide
+        self.rank, self.team = rank, team
         self.name = body.__name__
         names = body.__code__.co_varnames[rank : body.__code__.co_argcount]
         self.parameters: list[type] = [body.__annotations__[name] for name in names]
@@ -54,10 +53,6 @@ class Kernel:
             if kind in (Reals, Ints, Ints32)
         ]
         self._programs: dict[tuple[int, Precision], Program] = {}
-
-    def variant(self, target: Target, precision: Precision) -> Variant:
-        """Return what this kernel is compiled for when its `Reals` have this precision."""
-        return Variant(target, precision, "float64" if self.wide else precision)
 
     def launch(
         self,
@@ -95,18 +90,16 @@ class Kernel:
             key = (place.gpu, precision)
             if key not in self._programs:
                 backend = importlib.import_module(f".{place.target}", __package__)
-                variant = self.variant(place.target, precision)
+                variant = Variant(place.target, precision)
                 self._programs[key] = backend.Program(self, variant, place.gpu)
             return self._programs[key]
 
 
-def kernel(
-    *, rank: int = 1, team: bool = False, wide: bool = False
-) -> Callable[[Callable[..., None]], Kernel]:
+def kernel(*, rank: int = 1, team: bool = False) -> Callable[[Callable[..., None]], Kernel]:
     """Return a decorator that makes a `Kernel` of one to three dimensions."""
     if rank not in (1, 2, 3):
         raise ValueError(f"rank must be 1, 2 or 3, got {rank}")
-    return lambda body: Kernel(body, rank, team, wide)
+    return lambda body: Kernel(body, rank, team)
 
 
 def _checked(shape: tuple[int, ...]) -> tuple[int, ...]:

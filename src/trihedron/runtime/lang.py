@@ -6,7 +6,8 @@ Each primitive is declared here and implemented once for each target, in `cpu_pr
 
 In a team kernel a value that derives from `lane()` holds one number for each lane: a SIMD vector
 on the CPU, a register of each thread in a warp on CUDA. Such a value cannot steer an `if` or a
-loop; use `select`, `any_lane` or `count_lanes`.
+loop; use `select`, `any_lane` or `ballot`. What follows `any_lane` in this file is collective: the
+whole team must call it together, so never under `if any_lane(...)`.
 """
 
 from collections.abc import Callable
@@ -40,10 +41,9 @@ class Ints32(Buffer[int], Protocol):
 
 
 class Variant(NamedTuple):
-    """What a kernel is compiled for. `stored` is the type of `Reals`; `real` that of literals."""
+    """What a function is compiled for."""
 
     target: Target
-    stored: Precision
     real: Precision
 
 
@@ -66,7 +66,7 @@ def per_precision(*, float32: Number, float64: Number) -> Number:
 
 def value_on(target: Target, constant: int) -> int:
     """Return a `per_target` constant's value, for use outside a kernel."""
-    return int(cast(Setting, constant).on(Variant(target, "float32", "float32")))
+    return int(cast(Setting, constant).on(Variant(target, "float32")))
 
 
 LANES = per_target(cpu=16, cuda=32)
@@ -85,6 +85,12 @@ def primitive(declaration: Function) -> Function:
     """Mark a function that each target implements itself."""
     PRIMITIVES[declaration.__name__] = declaration
     return declaration
+
+
+def wide(helper: Function) -> Function:
+    """Mark a helper that computes in float64, as do all that it calls, in any kernel."""
+    helper.__dict__["wide"] = True
+    return helper
 
 
 # Arithmetic
@@ -164,6 +170,16 @@ def store_if(condition: bool, buffer: Buffer[Number], offset: int, value: Number
 
 
 @primitive
+def load_fresh(buffer: Buffer[Number], offset: int) -> Number:
+    """Read what another team may have published during this launch."""
+
+
+@primitive
+def publish_if(condition: bool, buffer: Buffer[Number], offset: int, value: Number) -> None:
+    """Write like `store_if`, so that other teams can see it during this launch."""
+
+
+@primitive
 def atomic_add(buffer: Buffer[Number], offset: int, value: Number) -> Number:
     """Add to one element indivisibly, and return what it held."""
 
@@ -212,18 +228,46 @@ def any_lane(condition: bool) -> bool:
 
 
 @primitive
-def count_lanes(condition: bool) -> int:
-    """Count the team's lanes that meet the condition. The whole team must call it together."""
+def ballot(condition: bool) -> int:
+    """Return one bit for each lane that meets the condition."""
+
+
+@primitive
+def from_lane(x: Number, number: int) -> Number:
+    """Return one lane's value."""
+
+
+@primitive
+def least(x: Number) -> Number:
+    """Return the smallest of the lanes' values, none of which may be NaN."""
 
 
 @primitive
 def append_if(condition: bool, queue: Ints32, length: int, value: int) -> None:
     """Pack the values of the lanes that meet the condition into `queue`, from `length` on.
 
-    The whole team must call it together, and the queue needs room for `LANES` more values.
+    The queue needs room for `LANES` more values.
     """
 
 
 @primitive
 def sync_team() -> None:
     """Wait until every lane's writes can be seen by the rest of its team."""
+
+
+def count_lanes(condition: bool) -> int:
+    """Count the lanes that meet the condition."""
+    return count_bits(ballot(condition))
+
+
+def lowest_bit(bits: int) -> int:
+    """Return the position of the lowest set bit."""
+    return count_bits((bits & -bits) - 1)
+
+
+def claim(counters: Buffer[int], offset: int, amount: int) -> int:
+    """Add to a counter once for the team, and return what it held."""
+    before = 0
+    if thread() == 0:
+        before = int(atomic_add(counters, offset, amount))
+    return from_lane(before, 0)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from ...geometry.bounds import INFINITY, Bounds
 from ...geometry.vectors import Vec3
 from ...runtime.lang import (
     ROUNDING,
@@ -19,7 +20,7 @@ from ...runtime.lang import (
 )
 from ...runtime.records import comparison
 
-NAN, INFINITY = math.nan, math.inf
+NAN = math.nan
 HUGE = per_precision(float32=2.0**120, float64=2.0**1000)
 """The bound on a box's coordinates and sizes, which keeps their sums and reciprocals in range."""
 
@@ -27,19 +28,12 @@ HUGE = per_precision(float32=2.0**120, float64=2.0**1000)
 RECTANGLE, RECTANGLE_DEGREES, QUADRILATERAL, UPRIGHT, FREE_WXYZ, FREE_XYZW, CORNERS = range(7)
 
 # What is reported for a pair. COVER is the share of the first box that lies in the second.
-IOU, INTERSECTION, COVER = range(3)
+IOU, INTERSECTION, COVER, GIOU, DIOU = range(5)
 
 DEFERRED = -1.0
 """Stands in the result for a pair that is left to the hull kernel."""
 
 Shape = TypeVar("Shape")
-
-
-class Bounds(NamedTuple):
-    """An axis-aligned box round a shape. In the plane, z is not used."""
-
-    low: Vec3
-    high: Vec3
 
 
 class Overlap(NamedTuple):
@@ -59,7 +53,8 @@ class Family(Generic[Shape]):
 
     `shape` is a named tuple of floats. Its first field, `size`, grows with the area or volume,
     and is 0 for an empty box and NaN for an invalid one. `read(boxes, index, layout)` gives a box's
-    shape and bounds, and `overlap(smaller, larger)` compares two shapes.
+    shape and bounds, and `overlap(smaller, larger)` compares two shapes. `contains(shape, point)`
+    gives 1, 0 or `DEFERRED`.
     """
 
     name: str
@@ -67,6 +62,7 @@ class Family(Generic[Shape]):
     shape: type
     read: Callable[[Reals, int, int], tuple[Shape, Bounds]]
     overlap: Callable[[Shape, Shape], Overlap]
+    contains: Callable[[Shape, Vec3], float]
     cost_ns: float
 
 
@@ -88,17 +84,6 @@ def bounds_round(size: float, centre: Vec3, reach: Vec3) -> Bounds:
     x, y, z = reach.x + pad, reach.y + pad, reach.z + pad
     low = Vec3(centre.x - x, centre.y - y, centre.z - z)
     return checked_bounds(size, low, Vec3(centre.x + x, centre.y + y, centre.z + z))
-
-
-def touch(a: Bounds, b: Bounds, solid: bool) -> bool:
-    """Return whether two bounds share a point."""
-    near = (
-        (a.low.x <= b.high.x)
-        & (b.low.x <= a.high.x)
-        & (a.low.y <= b.high.y)
-        & (b.low.y <= a.high.y)
-    )
-    return near & (a.low.z <= b.high.z) & (b.low.z <= a.high.z) if solid else near
 
 
 def without_noise(share: float, slenderness: float) -> float:

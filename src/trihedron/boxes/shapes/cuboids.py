@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ...geometry.bounds import Bounds
 from ...geometry.rotations import Quaternion, quaternion_axes
 from ...geometry.vectors import (
     Mat3,
@@ -16,6 +17,7 @@ from ...geometry.vectors import (
     lowest,
     project,
     read,
+    reciprocals,
     scale,
     sub,
     times,
@@ -28,7 +30,6 @@ from .common import (
     DEFERRED,
     FREE_WXYZ,
     UPRIGHT,
-    Bounds,
     Family,
     Overlap,
     bounds_round,
@@ -157,21 +158,25 @@ def _face_terms(boxes: Reals, start: int, anchor: Vec3, shrink: float) -> _FaceT
     )
 
 
-def cuboid_overlap(a: Cuboid, b: Cuboid) -> Overlap:
-    """Compare in the frame where `a` is the unit cube."""
+def seen_from(a: Cuboid, b: Cuboid) -> tuple[Vec3, Mat3]:
+    """Return `b`'s centre and edges in the frame where `a` is [-1/2, 1/2]^3."""
     rows = cofactors(a.axes)
-    skew, other_skew = dot(rows.u, a.axes.u), dot(b.axes.u, cofactors(b.axes).u)
-    per_side = Vec3(reciprocal(a.sides.x), reciprocal(a.sides.y), reciprocal(a.sides.z))
-    shrink = scale(per_side, reciprocal(skew))
-    shift = times(project(rows, add(sub(b.anchor, a.anchor), sub(b.offset, a.offset))), shrink)
-    edges = Mat3(
+    shrink = scale(reciprocals(a.sides), reciprocal(dot(rows.u, a.axes.u)))
+    shift = add(sub(b.anchor, a.anchor), sub(b.offset, a.offset))
+    return times(project(rows, shift), shrink), Mat3(
         times(scale(project(rows, b.axes.u), b.sides.x), shrink),
         times(scale(project(rows, b.axes.v), b.sides.y), shrink),
         times(scale(project(rows, b.axes.w), b.sides.z), shrink),
     )
-    share = cube_share(Vec3(shift.x + 0.5, shift.y + 0.5, shift.z + 0.5), edges)
+
+
+def cuboid_overlap(a: Cuboid, b: Cuboid) -> Overlap:
+    centre, edges = seen_from(a, b)
+    share = cube_share(Vec3(centre.x + 0.5, centre.y + 0.5, centre.z + 0.5), edges)
+    per_side = reciprocals(a.sides)
     share = without_noise(share, largest(highest(a.sides, b.sides)) * largest(per_side))
     growth = times(b.sides, per_side)
+    skew, other_skew = dot(a.axes.u, cofactors(a.axes).u), dot(b.axes.u, cofactors(b.axes).u)
     return Overlap(
         select(max(a.flaw, b.flaw) <= _FLAW_LIMIT, share, DEFERRED),
         abs(skew) * reciprocal(abs(other_skew) * growth.x * growth.y * growth.z),
@@ -179,4 +184,11 @@ def cuboid_overlap(a: Cuboid, b: Cuboid) -> Overlap:
     )
 
 
-CUBOIDS = Family("cuboids", True, Cuboid, read_cuboid, cuboid_overlap, 40.0)
+def cuboid_contains(box: Cuboid, point: Vec3) -> float:
+    offset, half = sub(sub(point, box.anchor), box.offset), scale(box.sides, 0.5 + 2.0 * box.flaw)
+    rows = cofactors(box.axes)
+    excess = sub(absolute(project(rows, offset)), scale(half, abs(dot(rows.u, box.axes.u))))
+    return select(box.flaw <= _FLAW_LIMIT, real(largest(excess) <= 0.0), DEFERRED)
+
+
+CUBOIDS = Family("cuboids", True, Cuboid, read_cuboid, cuboid_overlap, cuboid_contains, 40.0)

@@ -1,6 +1,6 @@
-"""Eight corners in any arrangement. These helpers are for wide kernels, one pair to a thread."""
+"""Eight corners in any arrangement. These helpers take one pair to a thread, in float64."""
 
-from ...geometry.hulls import COORDINATES, FACES, POINTS, Hull, build_hull, shared_volume
+from ...geometry.hulls import COORDINATES, FACES, POINTS, Hull, build_hull, encloses, shared_volume
 from ...geometry.vectors import (
     Vec3,
     absolute,
@@ -13,7 +13,7 @@ from ...geometry.vectors import (
     times,
     write,
 )
-from ...runtime.lang import Ints, Reals, thread_ints, thread_reals
+from ...runtime.lang import ROUNDING, Ints, Reals, real, thread_ints, thread_reals, wide
 from .common import CORNERS, Overlap, report, without_noise
 from .cuboids import read_parameters
 
@@ -37,6 +37,7 @@ def hull_volume(hull: Hull) -> float:
     return hull.volume * hull.frame_volume * hull.unit * hull.unit * hull.unit
 
 
+@wide
 def measure_hulls(
     a: Reals, i: int, layout_a: int, b: Reals, j: int, layout_b: int, quantity: int
 ) -> float:
@@ -68,6 +69,21 @@ def measure_hulls(
         shift = Vec3(-shift.x, -shift.y, -shift.z)
     found = _overlap(hull_a, points_a, faces_a, hull_b, offsets_b, faces_b, shift)
     return report(found, order < 0.0, quantity)
+
+
+@wide
+def hull_contains(boxes: Reals, index: int, points: Reals, number: int) -> float:
+    """Return 1 if the hull of eight corners holds a point, and otherwise 0."""
+    offsets, corners, faces = (
+        thread_reals(COORDINATES),
+        thread_reals(COORDINATES),
+        thread_ints(FACES),
+    )
+    first = read_offsets(boxes, index, CORNERS, offsets)[0]
+    hull = build_hull(offsets, corners, faces)
+    point = project(hull.rows, sub(read(points, 3 * number), first))
+    slack = 32 * ROUNDING * hull.unit * largest(absolute(hull.rows.w))
+    return real(encloses(corners, faces, hull.faces, point, slack))
 
 
 def _volume_in(hull: Hull, unit: float) -> float:

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from ...geometry.areas import Kite, edge_over_kite
+from ...geometry.bounds import Bounds
 from ...geometry.vectors import Vec2, Vec3, add2, cross2, read2, scale2, sub2, unit_for
-from ...runtime.lang import Reals, reciprocal, saturate, select, spread, sqrt
+from ...runtime.lang import Reals, real, reciprocal, saturate, select, spread, sqrt
 from .common import (
     QUADRILATERAL,
-    Bounds,
     Family,
     Overlap,
     checked_bounds,
@@ -58,7 +58,7 @@ def read_quadrilateral(boxes: Reals, index: int, layout: int) -> tuple[Quadrilat
         scale2(sub2(c, a), shrink),
         scale2(sub2(d, a), shrink),
     )
-    area = 0.5 * _twice_area(outline)
+    area = 0.5 * twice_area(outline)
     size = checked_size(sqrt(area) * unit, magnitude, area * unit)
     return Quadrilateral(size, a, unit, outline), checked_bounds(size, low, high)
 
@@ -72,22 +72,22 @@ def _hull(a: Vec2, b: Vec2, c: Vec2, d: Vec2) -> Outline:
     best = _larger(_larger(Outline(a, b, c, d), Outline(a, c, b, d)), Outline(a, b, d, c))
     best = _larger(_larger(best, Outline(a, b, c, c)), Outline(a, b, d, d))
     best = _larger(_larger(best, Outline(a, c, d, d)), Outline(b, c, d, d))
-    return select(_twice_area(best) < 0.0, Outline(best.a, best.d, best.c, best.b), best)
+    return select(twice_area(best) < 0.0, Outline(best.a, best.d, best.c, best.b), best)
 
 
 def _larger(first: Outline, second: Outline) -> Outline:
-    return select(abs(_twice_area(second)) > abs(_twice_area(first)), second, first)
+    return select(abs(twice_area(second)) > abs(twice_area(first)), second, first)
 
 
-def _twice_area(outline: Outline) -> float:
+def twice_area(outline: Outline) -> float:
     return cross2(sub2(outline.c, outline.a), sub2(outline.d, outline.b))
 
 
 def quadrilateral_overlap(a: Quadrilateral, b: Quadrilateral) -> Overlap:
     """Compare in the frame of `a`'s diagonals."""
     across, up = sub2(a.outline.c, a.outline.a), sub2(a.outline.d, a.outline.b)
-    twice_area = cross2(across, up)
-    per_area, per_unit = reciprocal(twice_area), reciprocal(a.unit)
+    doubled = cross2(across, up)
+    per_area, per_unit = reciprocal(doubled), reciprocal(a.unit)
     growth = b.unit * per_unit
     # Each offset goes into the frame on its own: summing them first would round them again.
     origin = _in_frame(a.outline.a, across, up, per_area)
@@ -108,8 +108,8 @@ def quadrilateral_overlap(a: Quadrilateral, b: Quadrilateral) -> Overlap:
     longest = max(length, _longer_diagonal(b.outline) * growth)
     return Overlap(
         without_noise(2.0 * area, 2.0 * longest * length * per_area),
-        reciprocal((_twice_area(b.outline) * per_area * growth) * growth),
-        (0.5 * twice_area * a.unit) * a.unit,
+        reciprocal((twice_area(b.outline) * per_area * growth) * growth),
+        (0.5 * doubled * a.unit) * a.unit,
     )
 
 
@@ -122,6 +122,19 @@ def _longer_diagonal(outline: Outline) -> float:
     return max(max(abs(across.x), abs(across.y)), max(abs(up.x), abs(up.y)))
 
 
+def quadrilateral_contains(box: Quadrilateral, point: Vec3) -> float:
+    p = scale2(sub2(Vec2(point.x, point.y), box.anchor), 1.0 / box.unit)
+    a, b = sub2(box.outline.a, p), sub2(box.outline.b, p)
+    c, d = sub2(box.outline.c, p), sub2(box.outline.d, p)
+    return real(min(min(cross2(a, b), cross2(b, c)), min(cross2(c, d), cross2(d, a))) >= 0.0)
+
+
 QUADRILATERALS = Family(
-    "quadrilaterals", False, Quadrilateral, read_quadrilateral, quadrilateral_overlap, 6.0
+    "quadrilaterals",
+    False,
+    Quadrilateral,
+    read_quadrilateral,
+    quadrilateral_overlap,
+    quadrilateral_contains,
+    6.0,
 )

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from ...geometry.areas import square_share
+from ...geometry.bounds import Bounds
 from ...geometry.rotations import heading, heading_of_degrees
 from ...geometry.vectors import Vec2, Vec3, read, read2
-from ...runtime.lang import Reals, real, reciprocal, saturate, spread, sqrt
+from ...runtime.lang import Reals, real, reciprocal, saturate, select, spread, sqrt
 from .common import (
     RECTANGLE_DEGREES,
-    Bounds,
     Family,
     Overlap,
     bounds_round,
@@ -105,5 +105,18 @@ def _footprint(box: Upright) -> Rectangle:
     return Rectangle(box.size, centre, sides, box.axis)
 
 
-RECTANGLES = Family("rectangles", False, Rectangle, read_rectangle, rectangle_overlap, 1.5)
-UPRIGHTS = Family("uprights", True, Upright, read_upright, upright_overlap, 2.0)
+def rectangle_contains(box: Rectangle, point: Vec3) -> float:
+    dx, dy = point.x - box.centre.x, point.y - box.centre.y
+    along, across = dx * box.axis.x + dy * box.axis.y, dy * box.axis.x - dx * box.axis.y
+    return real((abs(along) <= 0.5 * box.sides.x) & (abs(across) <= 0.5 * box.sides.y))
+
+
+def upright_contains(box: Upright, point: Vec3) -> float:
+    between = abs(point.z - box.centre.z) <= 0.5 * box.sides.z
+    return select(between, rectangle_contains(_footprint(box), point), 0.0)
+
+
+RECTANGLES = Family(
+    "rectangles", False, Rectangle, read_rectangle, rectangle_overlap, rectangle_contains, 1.5
+)
+UPRIGHTS = Family("uprights", True, Upright, read_upright, upright_overlap, upright_contains, 2.0)

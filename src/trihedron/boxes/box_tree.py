@@ -1,0 +1,184 @@
+"""Boxes in a tree, with their shapes read once and kept in the tree's order."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from ..geometry.bounds import INFINITY, Bounds
+from ..geometry.vectors import Vec3
+from ..runtime.arrays import Array, Place
+from ..runtime.kernel import Kernel
+from ..runtime.lang import (
+    LANES,
+    THREADS,
+    Ints,
+    Ints32,
+    Precision,
+    Reals,
+    count_lanes,
+    lane,
+    real,
+    select,
+    spread,
+    store_if,
+    team_reals,
+    thread,
+    value_on,
+)
+from ..runtime.records import columns
+from ..spatial.morton import bucket_of, morton_order
+from ..spatial.tree import MAX_ITEMS, Extent, empty_extent, finish_tree, new_tree, put_leaf
+from .kinds import Kind
+from .shapes.common import DEFERRED, IOU, Family, pair_function
+from .shapes.hulls import measure_hulls
+
+
+class BoxTree(NamedTuple):
+    """The arguments that a kernel needs to search boxes.
+
+    An item's tags are its group's bucket, its shape's size and its index. `items` gives the index
+    of the box in each slot, and `slots` each box's slot. Invalid and empty boxes are never found.
+    """
+
+    entries: Array
+    leaves: int
+    nodes: int
+    shapes: Array
+    items: Array
+    slots: Array
+    groups: Array
+    grouped: int
+    boxes: Array
+    layout: int
+
+
+def build_tree(
+    place: Place,
+    precision: Precision,
+    family: Family[Any],
+    kind: Kind,
+    boxes: Array,
+    count: int,
+    groups: Array | None,
+    unsorted_up_to: int,
+) -> BoxTree:
+    """Index `count` contiguous boxes. Sorting a few costs more than it saves."""
+    if count > MAX_ITEMS:
+        raise ValueError(f"a search takes at most 2^29 boxes, got {count:,}")
+    tree = new_tree(place, precision, count)
+    room = tree.leaves * value_on(place.target, LANES)
+    shapes = place.empty((room * columns(family.shape).fields,), precision)
+    items, slots = place.empty((room,), "int32"), place.empty((count,), "int32")
+    order, is_sorted = items, count > unsorted_up_to
+    if is_sorted:
+        order = morton_order(
+            place, precision, boxes, count, math.prod(kind.tail), kind.dimension, groups
+        )
+    built = BoxTree(
+        *tree,
+        shapes,
+        items,
+        slots,
+        items if groups is None else groups,
+        int(groups is not None),
+        boxes,
+        kind.layout,
+    )
+    leaf_kernel(family).launch(
+        place, precision, (tree.leaves,), *built, order, int(is_sorted), count, cost_ns=200.0
+    )
+    finish_tree(place, precision, tree)
+    return built
+
+
+@cache
+def leaf_kernel(family: Family[Any]) -> Kernel:
+    """Return the kernel that reads boxes into the leaves."""
+    read = family.read
+    fields, put, _ = columns(family.shape)
+
+    def fill_leaf(
+        leaf: int,
+        entries: Reals,
+        leaves: int,
+        nodes: int,
+        shapes: Reals,
+        items: Ints32,
+        slots: Ints32,
+        groups: Ints,
+        grouped: int,
+        boxes: Reals,
+        layout: int,
+        order: Ints,
+        is_sorted: int,
+        count: int,
+    ) -> None:
+        slot = leaf * LANES + lane()
+        index = min(slot, count - 1)
+        index = order[index] if is_sorted else index
+        shape, bounds = read(boxes, index, layout)
+        put(shapes, LANES, leaf * (fields * LANES) + lane(), shape)
+        items[slot] = index
+        store_if(slot < count, slots, index, slot)
+        tags = Vec3(
+            real(bucket_of(groups[index])) if grouped else spread(0.0), shape.size, real(index)
+        )
+        extent = select(
+            (slot < count) & (shape.size > 0.0), Extent(bounds, Bounds(tags, tags)), empty_extent()
+        )
+        put_leaf(entries, leaves, nodes, leaf, extent)
+
+    return Kernel(fill_leaf, rank=1, team=True)
+
+
+def size_ratio(kind_a: Kind, kind_b: Kind, threshold: float) -> float:
+    """Return the least ratio of two shapes' `size` at which their IoU can reach a threshold."""
+    if kind_a.tail == (8, 3) or kind_b.tail == (8, 3):
+        return 0.0  # the size of irregular corners says little about their hull
+    return 0.999 * math.pow(min(threshold, 1.0), 0.5 if kind_a.dimension == 2 else 0.25)
+
+
+def partner_tags(bucket: float, size: float, ratio: float, first: float, last: float) -> Bounds:
+    """Return the tags of the boxes, from index `first` to `last`, that could match a box."""
+    return Bounds(
+        Vec3(bucket, size * ratio, first),
+        Vec3(bucket, size / ratio if ratio > 0.0 else INFINITY, last),
+    )
+
+
+@cache
+def leaf_iou_function(family: Family[Any], hulls: bool) -> Callable[..., float]:
+    """Return the helper that gives a box's IoU with chosen boxes of a leaf, just as `iou` does."""
+    measure_pair = pair_function(family)
+    fields, _, get = columns(family.shape)
+
+    def leaf_iou(
+        shape: Any,
+        leaf: int,
+        chosen: bool,
+        shapes: Reals,
+        items: Ints32,
+        boxes: Reals,
+        layout: int,
+        own_boxes: Reals,
+        own: int,
+        own_layout: int,
+    ) -> float:
+        iou = select(
+            chosen,
+            measure_pair(shape, get(shapes, LANES, leaf * (fields * LANES) + lane()), IOU),
+            0.0,
+        )
+        if hulls and count_lanes(iou == DEFERRED) > 0:
+            results = team_reals(LANES)
+            results[lane()] = iou
+            for k in range(thread(), LANES, THREADS):
+                if results[k] == DEFERRED:
+                    results[k] = measure_hulls(
+                        own_boxes, own, own_layout, boxes, int(items[leaf * LANES + k]), layout, IOU
+                    )
+            iou = results[lane()]
+        return iou
+
+    return leaf_iou

@@ -1,0 +1,179 @@
+"""The boxes that hold points."""
+
+import math
+from functools import cache
+from typing import Any, NamedTuple
+
+from ..geometry.bounds import INFINITY, Bounds
+from ..geometry.vectors import Vec3
+from ..runtime.arrays import Array, locate_both, namespace, needs_operator, precision_of
+from ..runtime.kernel import Kernel
+from ..runtime.lang import (
+    LANES,
+    THREADS,
+    Ints,
+    Ints32,
+    Reals,
+    Target,
+    count_lanes,
+    lane,
+    least,
+    real,
+    select,
+    store_if,
+    team_ints32,
+    team_reals,
+    thread,
+)
+from ..runtime.records import columns
+from ..spatial.morton import bucket_of
+from ..spatial.tree import STACK, Extent, next_leaf, start_search
+from . import kinds
+from .box_tree import build_tree
+from .kinds import Kind, QuaternionOrder, kind_of
+from .pairing import Shape, broadcast, family_of, with_kind
+from .shapes.common import DEFERRED, Family
+from .shapes.hulls import hull_contains
+
+_UNSORTED: dict[Target, int] = {"cpu": 32, "cuda": 64}
+_POINTS_PER_TEAM = 8
+
+
+class Lookup(NamedTuple):
+    """`points` and `boxes` are the leading shapes of one batch item: `()` or `(count,)`."""
+
+    kind: Kind
+    batch: Shape
+    boxes: Shape
+    points: Shape
+
+
+def contains(b: Array, points: Array, *, quaternion: QuaternionOrder = None) -> Array:
+    """Return, as int64, the index of the first box that holds each point, or -1.
+
+    `b` holds `(..., M)` boxes, and `points` has shape `(..., N, 2)` or `(..., N, 3)` to match. The
+    result has shape `(..., N)`. A box holds its boundary. An invalid box, or one of zero size,
+    holds nothing, and a point that is not finite is in no box.
+    """
+    return search_points(b, points, quaternion, every_box=False)
+
+
+def search_points(b: Array, points: Array, quaternion: QuaternionOrder, every_box: bool) -> Array:
+    """Call `locate_points`, through PyTorch if it is recording."""
+    if needs_operator(b, points, gradients=False):
+        from . import _torch
+
+        return _torch.contains(b, points, quaternion, every_box)
+    return locate_points(b, points, quaternion, every_box)
+
+
+def lookup_of(b: Shape, points: Shape, quaternion: QuaternionOrder) -> Lookup:
+    """Check the shapes of boxes and points."""
+    b, points = with_kind(b, points), tuple(points)
+    kind = kind_of("b", b, quaternion)
+    points = (0, kind.dimension) if len(points) == 1 and points[0] == 0 else points
+    if not points or points[-1] != kind.dimension:
+        raise ValueError(
+            f"points must have shape (..., N, {kind.dimension}) for {kind.name}s, got {points}"
+        )
+    lead = b[: -len(kind.tail)]
+    batch = broadcast("b and points", "batch dimensions", lead[:-1], points[:-2])
+    return Lookup(kind, batch, lead[-1:], points[-2:-1])
+
+
+def locate_points(b: Array, points: Array, quaternion: QuaternionOrder, every_box: bool) -> Array:
+    """Return each point's first box or, with `every_box`, a `(..., N, M)` table of 0 and 1."""
+    place, b, points = locate_both(("b", "points"), b, points)
+    precision = max(precision_of("b", b.dtype), precision_of("points", points.dtype))
+    kind, batch, own_boxes, own_points = lookup_of(b.shape, points.shape, quaternion)
+    m, n, batches = math.prod(own_boxes), math.prod(own_points), math.prod(batch)
+    first = place.empty((*batch, *own_points), "int64")
+    table = place.zeros((*first.shape, *own_boxes), "int32") if every_box else first
+    if not (n and m and batches):
+        first[...] = -1
+        return place.give(table)
+
+    groups = None
+    if batches > 1:
+        points = namespace(points).broadcast_to(points, (*batch, *own_points, kind.dimension))
+        if math.prod(b.shape) > m * math.prod(kind.tail):
+            b = namespace(b).broadcast_to(b, (*batch, *own_boxes, *kind.tail))
+            groups = place.arange(batches * m) // m
+    family, count = family_of(kind, kind), m if groups is None else batches * m
+    tree = build_tree(
+        place,
+        precision,
+        family,
+        kind,
+        place.take(b, precision),
+        count,
+        groups,
+        _UNSORTED[place.target],
+    )
+    arguments = (place.take(points, precision), first, table, int(every_box), batches * n, n, m)
+    kernel = point_search_kernel(family, kind == kinds.CORNERS)
+    kernel.launch(
+        place, precision, (-(-batches * n // _POINTS_PER_TEAM),), *tree, *arguments, cost_ns=200.0
+    )
+    return place.give(table)
+
+
+@cache
+def point_search_kernel(family: Family[Any], hulls: bool) -> Kernel:
+    """Return the kernel that looks a few points up in a tree of boxes, for each team."""
+    fields, _, get = columns(family.shape)
+    holds, solid, dimension = family.contains, family.solid, 3 if family.solid else 2
+
+    def find_boxes(
+        team: int,
+        entries: Reals,
+        leaves: int,
+        nodes: int,
+        shapes: Reals,
+        items: Ints32,
+        slots: Ints32,
+        groups: Ints,
+        grouped: int,
+        boxes: Reals,
+        layout: int,
+        points: Reals,
+        first: Ints,
+        table: Ints32,
+        every_box: int,
+        count: int,
+        n: int,
+        m: int,
+    ) -> None:
+        stack = team_ints32(STACK)
+        for number in range(team * _POINTS_PER_TEAM, min((team + 1) * _POINTS_PER_TEAM, count)):
+            start, item = number * dimension, number // n if grouped else 0
+            point = Vec3(points[start], points[start + 1], points[start + 2] if solid else 0.0)
+            bucket, best = real(bucket_of(item)), m
+            depth = start_search(stack, nodes)
+            while True:
+                last = INFINITY if every_box else real(item * m + best)
+                tags = Bounds(Vec3(bucket, 0.0, real(item * m)), Vec3(bucket, INFINITY, last))
+                wanted = Extent(Bounds(point, point), tags)
+                leaf, hit, depth = next_leaf(entries, leaves, nodes, stack, depth, wanted, solid)
+                if leaf < 0:
+                    break
+                box = items[leaf * LANES + lane()] - item * m
+                shape = get(shapes, LANES, leaf * (fields * LANES) + lane())
+                inside = select(hit & (box >= 0) & (box < m), holds(shape, point), 0.0)
+                if hulls and count_lanes(inside == DEFERRED) > 0:
+                    results = team_reals(LANES)
+                    results[lane()] = inside
+                    for k in range(thread(), LANES, THREADS):
+                        if results[k] == DEFERRED:
+                            results[k] = hull_contains(
+                                boxes, int(items[leaf * LANES + k]), points, number
+                            )
+                    inside = results[lane()]
+                if every_box:
+                    store_if(inside > 0.0, table, number * m + box, 1)
+                elif count_lanes(inside > 0.0) > 0:
+                    best = min(best, least(select(inside > 0.0, box, m)))
+            if thread() == 0:
+                first[number] = best if best < m else -1
+
+    return Kernel(find_boxes, rank=1, team=True)

@@ -1,0 +1,317 @@
+"""The kernels behind `fit`."""
+
+from typing import NamedTuple
+
+from ..geometry.bounds import INFINITY, Bounds
+from ..geometry.rotations import PI, Quaternion, compose, heading, quaternion_axes
+from ..geometry.vectors import (
+    Mat3,
+    Vec3,
+    absolute,
+    add,
+    combine,
+    dot,
+    highest,
+    largest,
+    lowest,
+    project,
+    read,
+    scale,
+    step,
+    sub,
+    unit_for,
+    write,
+)
+from ..runtime.kernel import kernel
+from ..runtime.lang import (
+    LANES,
+    ROUNDING,
+    THREADS,
+    TINY,
+    Reals,
+    ballot,
+    from_lane,
+    lane,
+    least,
+    lowest_bit,
+    real,
+    select,
+    spread,
+    sqrt,
+    sync_team,
+    team_reals,
+    thread,
+)
+from .shapes.common import FREE_WXYZ, FREE_XYZW, NAN, RECTANGLE
+
+LINES = 32
+ROUNDS = 4
+CHUNK = 1024
+POSE = 8
+"""A search's numbers: its turn, its cost and its box's extents. All zeros means no search yet."""
+
+_SAMPLES = 8
+"""Steps in which a new search tries turns from its whole range."""
+_GOLDEN_ANGLE = PI * (3 - 5**0.5)
+
+
+class _Pose(NamedTuple):
+    """For a turn about z, `turn.w` is the angle."""
+
+    turn: Quaternion
+    cost: float
+    extent: Vec3
+
+
+def _is_free(layout: int) -> bool:
+    return (layout == FREE_WXYZ) | (layout == FREE_XYZW)
+
+
+def _axes(turn: Quaternion, layout: int) -> Mat3:
+    if _is_free(layout):
+        return quaternion_axes(turn)
+    axis, zero = heading(turn.w), turn.w * 0.0
+    return Mat3(
+        Vec3(axis.x, axis.y, zero), Vec3(-axis.y, axis.x, zero), Vec3(zero, zero, zero + 1.0)
+    )
+
+
+def _point(points: Reals, number: int, dimension: int) -> Vec3:
+    start = number * dimension
+    return Vec3(points[start], points[start + 1], points[start + 2] if dimension == 3 else 0.0)
+
+
+def _is_finite(p: Vec3) -> bool:
+    return (p.x - p.x) + (p.y - p.y) + (p.z - p.z) == 0.0
+
+
+def _first_finite(points: Reals, first: int, count: int, dimension: int) -> Vec3:
+    for number in range(first, first + count):
+        if _is_finite(_point(points, number, dimension)):
+            return _point(points, number, dimension)
+    return Vec3(NAN, NAN, NAN)
+
+
+def _pose(poses: Reals, number: int) -> _Pose:
+    v = read(poses, POSE * number + 1)
+    return _Pose(
+        Quaternion(poses[POSE * number], v.x, v.y, v.z),
+        poses[POSE * number + 4],
+        read(poses, POSE * number + 5),
+    )
+
+
+def _best_pose(poses: Reals, item: int, starts: int) -> _Pose:
+    best = _pose(poses, item * starts)
+    for start in range(1, starts):
+        pose = _pose(poses, item * starts + start)
+        best = select(pose.cost < best.cost, pose, best)
+    return best
+
+
+@kernel(rank=3, team=True)
+def find_outermost(
+    item: int,
+    chunk: int,
+    group: int,
+    points: Reals,
+    count: int,
+    dimension: int,
+    poses: Reals,
+    starts: int,
+    layout: int,
+    out: Reals,
+    size: int,
+    offset: int,
+) -> None:
+    """Copy out a chunk's first and last point along each lane's line."""
+    line, best = group * LANES + lane(), _best_pose(poses, item, starts)
+    height = (real(line) + 0.5) * (1 / LINES) if _is_free(layout) else spread(0.0)
+    turn = heading(real(line - 2) * (_GOLDEN_ANGLE if _is_free(layout) else PI / (LINES - 2)))
+    radius = sqrt(1.0 - height * height)
+    direction = select(
+        line < 3,
+        Vec3(real(line == 0), real(line == 1), real(line == 2)),
+        Vec3(turn.x * radius, turn.y * radius, height),
+    )
+    if best.cost > 0.0:
+        stretched = Vec3(
+            direction.x / best.extent.x, direction.y / best.extent.y, direction.z / best.extent.z
+        )
+        direction = combine(_axes(best.turn, layout), stretched)
+
+    first, length = item * count + chunk * CHUNK, min(CHUNK, count - chunk * CHUNK)
+    origin = _first_finite(points, first, length, dimension)
+    near, far, low, high = spread(origin), spread(origin), spread(0.0), spread(0.0)
+    for number in range(first, first + length):
+        p = _point(points, number, dimension)
+        along = dot(direction, sub(p, origin)) + ((p.x - p.x) + (p.y - p.y) + (p.z - p.z))
+        near, far = select(along < low, p, near), select(along > high, p, far)
+        low, high = min(along, low), max(along, high)
+    slot = item * size + (offset + chunk) * (2 * LINES) + line
+    write(out, 3 * slot, near)
+    write(out, 3 * (slot + LINES), far)
+
+
+@kernel(rank=2, team=True)
+def improve_poses(
+    item: int,
+    start: int,
+    core: Reals,
+    size: int,
+    count: int,
+    dimension: int,
+    poses: Reals,
+    starts: int,
+    layout: int,
+    steps: int,
+    is_first: int,
+) -> None:
+    """Try a turn in each lane, move to the best, and look closer when none is better."""
+    points = team_reals(3 * 2 * LINES * ROUNDS)
+    origin, reach = _first_finite(core, item * size, count, dimension), spread(0.0)
+    for k in range(thread(), count, THREADS):
+        p = sub(_point(core, item * size + k, dimension), origin)
+        p = select(_is_finite(p), p, Vec3(0.0, 0.0, 0.0))
+        write(points, 3 * k, p)
+        reach = max(reach, largest(absolute(p)))
+    per_unit = 1.0 / unit_for(-least(-reach))
+    sync_team()
+
+    free, best = _is_free(layout), _pose(poses, item * starts + start)
+    best, radius = _Pose(best.turn, INFINITY, best.extent), 0.1 if free else 0.03
+    for number in range(-_SAMPLES if is_first else 0, steps):
+        seed = (start * 4096 + number + _SAMPLES + count * 64) * LANES + lane()
+        if number < 0:
+            share = real((start * _SAMPLES + number + _SAMPLES) * LANES + lane()) / real(
+                starts * _SAMPLES * LANES
+            )
+            turn = Quaternion(1.0, _noise(seed, 0), _noise(seed, 1), _noise(seed, 2))
+            turn = (
+                select(share == 0.0, Quaternion(1.0, 0.0, 0.0, 0.0), turn)
+                if free
+                else spread(Quaternion(share * (PI / 2), 0.0, 0.0, 0.0))
+            )
+        elif free:
+            turn = compose(best.turn, _nudge(seed, radius))
+        else:
+            turn = spread(
+                Quaternion(
+                    best.turn.w + radius * (real(lane() - LANES // 2) * (2 / LANES)), 0.0, 0.0, 0.0
+                )
+            )
+        bounds = _bounds(points, count, _axes(turn, layout), per_unit)
+        # The margin ranks flat sets by their area, and straight ones by their length.
+        extent = step(sub(bounds.high, bounds.low), Vec3(1.0, 1.0, 1.0), 2.0**-14)
+        cost = extent.x * extent.y * extent.z
+        lowest_cost = least(cost)
+        if lowest_cost < best.cost:
+            winner = lowest_bit(ballot(cost == lowest_cost))
+            best = _Pose(
+                _normalised(turn, winner, free),
+                lowest_cost,
+                Vec3(
+                    from_lane(extent.x, winner),
+                    from_lane(extent.y, winner),
+                    from_lane(extent.z, winner),
+                ),
+            )
+        elif free & (number >= 0):
+            radius *= 0.6
+        if (number >= 0) & (not free):
+            radius *= 0.125
+    if thread() == 0:
+        cell = POSE * (item * starts + start)
+        poses[cell], poses[cell + 4] = best.turn.w, best.cost
+        write(poses, cell + 1, Vec3(best.turn.x, best.turn.y, best.turn.z))
+        write(poses, cell + 5, best.extent)
+    sync_team()
+
+
+def _noise(seed: int, stream: int) -> float:
+    """Return a repeatable number in (-1, 1)."""
+    bits = (4 * seed + stream + 1) * -7046029254386353131
+    bits = (bits ^ (bits >> 32) & 0xFFFFFFFF) * -4658895280553007687
+    return real(bits >> 40) * 2.0**-23
+
+
+def _nudge(seed: int, radius: float) -> Quaternion:
+    """Return a small turn: none in the first lane, and about one of the box's own axes in some."""
+    size = _noise(seed, 3)
+    random = scale(
+        Vec3(_noise(seed, 0), _noise(seed, 1), _noise(seed, 2)), radius * (0.05 + 2.0 * size * size)
+    )
+    # A face that lies flat on the points stays so under a turn about its normal, of any size.
+    which, wide = lane() & 7, (size * size) * (size * size)
+    amount = select(lane() & 8 == 0, radius * size, 0.4 * wide * wide * size)
+    own = Vec3(
+        select(which == 1, amount, 0.0),
+        select(which == 2, amount, 0.0),
+        select(which == 3, amount, 0.0),
+    )
+    v = select((which <= 3) & (lane() & 15 != 8), own, random)
+    return Quaternion(spread(1.0), v.x, v.y, v.z)
+
+
+def _normalised(turn: Quaternion, winner: int, free: bool) -> Quaternion:
+    w = from_lane(turn.w, winner)
+    v = Vec3(from_lane(turn.x, winner), from_lane(turn.y, winner), from_lane(turn.z, winner))
+    shrink = 1.0 / sqrt(w * w + dot(v, v)) if free else 1.0
+    return Quaternion(w * shrink, v.x * shrink, v.y * shrink, v.z * shrink)
+
+
+def _bounds(points: Reals, count: int, axes: Mat3, per_unit: float) -> Bounds:
+    low = high = spread(Vec3(0.0, 0.0, 0.0))
+    for k in range(count):
+        local = project(axes, read(points, 3 * k))
+        low, high = lowest(local, low), highest(local, high)
+    return Bounds(scale(low, per_unit), scale(high, per_unit))
+
+
+@kernel()
+def write_box(
+    item: int,
+    core: Reals,
+    size: int,
+    dimension: int,
+    poses: Reals,
+    starts: int,
+    layout: int,
+    out: Reals,
+) -> None:
+    """Write the box of the best turn, widened by what rounding could take from it."""
+    best, origin = (
+        _best_pose(poses, item, starts),
+        _first_finite(core, item * size, size, dimension),
+    )
+    turn = best.turn
+    if (not _is_free(layout)) & (best.extent.y > best.extent.x):
+        turn = Quaternion(turn.w - PI / 2, 0.0, 0.0, 0.0)
+    axes, low, high = _axes(turn, layout), Vec3(0.0, 0.0, 0.0), Vec3(0.0, 0.0, 0.0)
+    for number in range(item * size, (item + 1) * size):
+        p = _point(core, number, dimension)
+        if _is_finite(p):
+            local = project(axes, sub(p, origin))
+            low, high = lowest(local, low), highest(local, high)
+    centre, extent = add(origin, combine(axes, scale(add(low, high), 0.5))), sub(high, low)
+    spans = Mat3(absolute(axes.u), absolute(axes.v), absolute(axes.w))
+    margin = 16 * ROUNDING * largest(extent) + 2 * TINY
+    sides = step(
+        step(extent, project(spans, absolute(centre)), 2 * ROUNDING), Vec3(1.0, 1.0, 1.0), margin
+    )
+    poison = centre.x - centre.x
+
+    if layout == RECTANGLE:
+        out[5 * item], out[5 * item + 1] = centre.x, centre.y
+        write(out, 5 * item + 2, Vec3(sides.x, sides.y, turn.w + poison))
+        return
+    cell = item * (10 if _is_free(layout) else 7)
+    write(out, cell, centre)
+    write(out, cell + 3, sides)
+    out[cell + (9 if layout == FREE_XYZW else 6)] = turn.w + poison
+    if _is_free(layout):
+        write(
+            out,
+            cell + (6 if layout == FREE_XYZW else 7),
+            Vec3(turn.x + poison, turn.y + poison, turn.z + poison),
+        )

@@ -1,0 +1,177 @@
+"""Kernels for training: the GIoU and DIoU penalties, and the gradient of every quantity.
+
+In both, a team's lanes take neighbouring boxes of one set and walk through their partners in the
+other. Sums are made in a fixed order, so gradients repeat to the bit.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from ..geometry.bounds import touch
+from ..runtime.kernel import Kernel, kernel
+from ..runtime.lang import (
+    LANES,
+    ROUNDING,
+    Reals,
+    any_lane,
+    lane,
+    select,
+    spread,
+    store_if,
+    team_reals,
+)
+from .shapes.common import GIOU, INTERSECTION, NAN, Family
+from .shapes.enclosure import is_flat, penalised, pull_enclosure, read_frame
+from .shapes.gradients import Source, Weights, pull_flat, pull_solid
+
+_MOST_NUMBERS = 24
+
+
+class _Walk(NamedTuple):
+    """Each lane's box and first partner, that pair's place in the result, and their number."""
+
+    own: int
+    partner: int
+    cell: int
+    steps: int
+    inside: bool
+
+
+def _walk(
+    batch: int,
+    chunk: int,
+    team: int,
+    n: int,
+    m: int,
+    chunk_length: int,
+    own_stride: int,
+    partner_stride: int,
+) -> _Walk:
+    """Share out `n` boxes and `m` partners. With `m == 0`, box k has the one partner k."""
+    place = team * LANES + lane()
+    own = min(place, n - 1)
+    if m == 0:
+        return _Walk(own, own, own, 1, place < n)
+    first = chunk * chunk_length
+    cell = batch * n * m + (own * own_stride + first * partner_stride)
+    return _Walk(
+        batch * n + own, spread(batch * m + first), cell, min(chunk_length, m - first), place < n
+    )
+
+
+@kernel(rank=3, team=True)
+def penalise(
+    batch: int,
+    chunk: int,
+    team: int,
+    boxes: Reals,
+    partners: Reals,
+    iou: Reals,
+    out: Reals,
+    n: int,
+    m: int,
+    chunk_length: int,
+    own_stride: int,
+    partner_stride: int,
+    layout: int,
+    partner_layout: int,
+    quantity: int,
+) -> None:
+    """Write the GIoU or the DIoU that follows from each IoU."""
+    walk = _walk(batch, chunk, team, n, m, chunk_length, own_stride, partner_stride)
+    own = read_frame(boxes, walk.own, layout)
+    for k in range(walk.steps):
+        cell, other = (
+            walk.cell + k * partner_stride,
+            read_frame(partners, walk.partner + k, partner_layout),
+        )
+        store_if(
+            walk.inside, out, cell, penalised(own, other, iou[cell], is_flat(layout), quantity)
+        )
+
+
+@cache
+def gradient_kernel(family: Family[Any]) -> Kernel:
+    """Return the kernel that sums one set's gradient over a chunk of its partners.
+
+    `family` is the general one of its dimension: quadrilaterals or cuboids.
+    """
+    read, solid = family.read, family.solid
+    pull: Callable[..., None] = pull_solid if solid else pull_flat
+
+    def gradient(
+        batch: int,
+        chunk: int,
+        team: int,
+        boxes: Reals,
+        partners: Reals,
+        upstream: Reals,
+        result: Reals,
+        iou: Reals,
+        out: Reals,
+        numbers: int,
+        chunk_stride: int,
+        n: int,
+        m: int,
+        chunk_length: int,
+        own_stride: int,
+        partner_stride: int,
+        layout: int,
+        partner_layout: int,
+        quantity: int,
+    ) -> None:
+        walk = _walk(batch, chunk, team, n, m, chunk_length, own_stride, partner_stride)
+        sums, source = team_reals(_MOST_NUMBERS * LANES), Source(walk.own, layout)
+        for number in range(numbers):
+            sums[number * LANES + lane()] = 0.0
+        own, bounds = read(boxes, walk.own, layout)
+        poison = spread(0.0)
+        for k in range(walk.steps):
+            cell = walk.cell + k * partner_stride
+            weight = upstream[cell]
+            if not any_lane(weight != 0.0):
+                continue
+            value, q = result[cell], iou[cell]
+            poison = select((weight != 0.0) & (value != value), NAN, poison)
+            # Boxes that coincide are at a maximum.
+            active = (weight != 0.0) & ((q < 1.0 - 32 * ROUNDING) | (quantity == INTERSECTION))
+            if quantity >= GIOU:
+                frame = read_frame(partners, walk.partner + k, partner_layout)
+                per_union = 1.0 / (1.0 + q) if quantity == GIOU else spread(1.0)
+                pull_enclosure(boxes, source, frame, weight * per_union, quantity, active, sums)
+                if quantity == GIOU:
+                    weight *= 1.0 - ((value - q) + 1.0) * per_union
+            other, other_bounds = read(partners, walk.partner + k, partner_layout)
+            active &= (own.size > 0.0) & (other.size > 0.0) & touch(bounds, other_bounds, solid)
+            if any_lane(active):
+                pull(
+                    boxes,
+                    source,
+                    own,
+                    other,
+                    _weights(own.size, other.size, solid, weight, q, quantity),
+                    active,
+                    sums,
+                )
+        for number in range(numbers):
+            cell = chunk * chunk_stride + (walk.own * numbers + number)
+            store_if(walk.inside, out, cell, sums[number * LANES + lane()] + poison)
+
+    return Kernel(gradient, rank=3, team=True)
+
+
+def _measure(size: float, solid: bool) -> float:
+    """Return the area or volume for a shape's `size`."""
+    square = size * size
+    return square * square if solid else square
+
+
+def _weights(
+    size: float, other_size: float, solid: bool, upstream: float, iou: float, quantity: int
+) -> Weights:
+    if quantity == INTERSECTION:
+        return Weights(upstream * _measure(size, solid), spread(0.0))
+    # IoU = shared / union, and the union is (own + other) / (1 + IoU).
+    own_over_union = (1.0 + iou) / (1.0 + _measure(other_size / size, solid))
+    return Weights(upstream * own_over_union * (1.0 + iou), -upstream * own_over_union * iou)

@@ -1,0 +1,185 @@
+"""The overlapping pairs of two large sets of boxes."""
+
+from functools import cache
+from typing import Any
+
+from ..geometry.bounds import INFINITY
+from ..runtime.arrays import Array, locate_both, needs_operator, precision_of
+from ..runtime.kernel import Kernel
+from ..runtime.lang import (
+    LANES,
+    Ints,
+    Ints32,
+    Reals,
+    Target,
+    ballot,
+    claim,
+    count_bits,
+    lane,
+    spread,
+    store_if,
+    team_ints32,
+)
+from ..runtime.records import columns
+from ..spatial.tree import STACK, Extent, item_extent, next_leaf, start_search
+from . import kinds
+from .arguments import fraction, labels, list_kind
+from .box_tree import build_tree, leaf_iou_function, partner_tags, size_ratio
+from .kinds import QuaternionOrder
+from .pairing import family_of, pair_up
+from .shapes.common import Family
+
+_UNSORTED: dict[Target, int] = {"cpu": 64, "cuda": 512}
+
+
+def overlaps(
+    a: Array,
+    b: Array,
+    *,
+    min_iou: float = 0.0,
+    groups_a: Array | None = None,
+    groups_b: Array | None = None,
+    quaternion: QuaternionOrder = None,
+) -> tuple[Array, Array, Array]:
+    """Return `i`, `j` and `iou` for the pairs whose IoU is above 0 and at least `min_iou`.
+
+    `a` and `b` are plain lists of boxes. Pairs come sorted by `i` and then `j`, with the values
+    that `iou` gives, and no N x M array is made. With groups, only boxes of one group pair up.
+    Invalid boxes are in no pair.
+    """
+    min_iou = fraction("min_iou", min_iou)
+    if (groups_a is None) != (groups_b is None):
+        raise ValueError("groups_a and groups_b must be given together")
+    if needs_operator(a, b):
+        from . import _torch
+
+        return _torch.overlaps(a, b, min_iou, groups_a, groups_b, quaternion)
+    return find_pairs(a, b, min_iou, groups_a, groups_b, quaternion)
+
+
+def find_pairs(
+    a: Array,
+    b: Array,
+    min_iou: float,
+    groups_a: Array | None,
+    groups_b: Array | None,
+    quaternion: QuaternionOrder,
+) -> tuple[Array, Array, Array]:
+    """Check the arrays, and return the pairs."""
+    place, a, b = locate_both(("a", "b"), a, b)
+    precision = max(precision_of("a", a.dtype), precision_of("b", b.dtype))
+    kind_a, kind_b = (
+        list_kind("a", a.shape, quaternion, b.shape),
+        list_kind("b", b.shape, quaternion, a.shape),
+    )
+    pair_up(a.shape, b.shape, False, quaternion)
+    n, m, family = len(a), len(b), family_of(kind_a, kind_b)
+    groups_a, groups_b = (
+        labels("groups_a", groups_a, place, n),
+        labels("groups_b", groups_b, place, m),
+    )
+    keys, values, found = place.empty((0,), "int64"), place.empty((0,), precision), 0
+    if n and m:
+        trees = [
+            build_tree(
+                place,
+                precision,
+                family,
+                kind,
+                place.take(boxes, precision),
+                len(boxes),
+                groups,
+                _UNSORTED[place.target],
+            )
+            for kind, boxes, groups in ((kind_a, a, groups_a), (kind_b, b, groups_b))
+        ]
+        kernel = pair_search_kernel(family, kinds.CORNERS in (kind_a, kind_b))
+        limits = (min_iou, size_ratio(kind_a, kind_b, min_iou), m)
+        # A guess at the number of pairs mostly saves a pass. If it is short, it yields the count.
+        found = min(n * m, 4 * (n + m) + 2**16)
+        while found > len(keys):
+            keys, values = place.empty((found,), "int64"), place.empty((found,), precision)
+            counter = place.zeros((1,), "int64")
+            kernel.launch(
+                place,
+                precision,
+                (n,),
+                *trees[0],
+                *trees[1],
+                keys,
+                values,
+                counter,
+                found,
+                *limits,
+                cost_ns=300.0,
+            )
+            found = int(counter[0])
+    order = place.argsort(keys[:found])
+    keys = place.rows(keys, order)
+    i = keys // max(m, 1)
+    return place.give(i), place.give(keys - i * m), place.give(place.rows(values, order))
+
+
+@cache
+def pair_search_kernel(family: Family[Any], hulls: bool) -> Kernel:
+    """Return the kernel that looks one box of the first tree up in the second, for each team."""
+    leaf_iou = leaf_iou_function(family, hulls)
+    fields, _, get = columns(family.shape)
+    solid = family.solid
+
+    def find_partners(
+        slot: int,
+        own_entries: Reals,
+        own_leaves: int,
+        own_nodes: int,
+        own_shapes: Reals,
+        own_items: Ints32,
+        own_slots: Ints32,
+        own_groups: Ints,
+        own_grouped: int,
+        own_boxes: Reals,
+        own_layout: int,
+        entries: Reals,
+        leaves: int,
+        nodes: int,
+        shapes: Reals,
+        items: Ints32,
+        slots: Ints32,
+        groups: Ints,
+        grouped: int,
+        boxes: Reals,
+        layout: int,
+        keys: Ints,
+        values: Reals,
+        counter: Ints,
+        room: int,
+        min_iou: float,
+        ratio: float,
+        m: int,
+    ) -> None:
+        stack, i, extent = team_ints32(STACK), int(own_items[slot]), item_extent(own_entries, slot)
+        shape = get(own_shapes, LANES, slot // LANES * (fields * LANES) + slot % LANES)
+        wanted = Extent(
+            extent.space, partner_tags(extent.tags.low.x, shape.size, ratio, 0.0, INFINITY)
+        )
+        depth = start_search(stack, nodes)
+        while True:
+            leaf, hit, depth = next_leaf(entries, leaves, nodes, stack, depth, wanted, solid)
+            if leaf < 0:
+                break
+            j = items[leaf * LANES + lane()]
+            if grouped:
+                hit &= groups[j] == own_groups[i]
+            iou = leaf_iou(
+                spread(shape), leaf, hit, shapes, items, boxes, layout, own_boxes, i, own_layout
+            )
+            hit &= (iou > 0.0) & (iou >= min_iou)
+            chosen = ballot(hit)
+            if chosen:
+                place = claim(counter, 0, count_bits(chosen)) + count_bits(
+                    chosen & (1 << lane()) - 1
+                )
+                store_if(hit & (place < room), keys, place, i * m + j)
+                store_if(hit & (place < room), values, place, iou)
+
+    return Kernel(find_partners, rank=1, team=True)

@@ -1,0 +1,295 @@
+"""What the runtime needs of each array library on each device: memory, streams and sorting."""
+
+import math
+import os
+import sys
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+
+from .install import missing_cuda
+from .lang import Target
+
+Array: TypeAlias = Any
+"""A NumPy, PyTorch, CuPy or JAX array. Lists count as NumPy."""
+Element: TypeAlias = Literal["float32", "float64", "int32", "int64"]
+
+HOST = -1
+"""The `gpu` of arrays in main memory."""
+_UNCHECKED_ELEMENTS = 2**24
+
+
+class Place:
+    """An array library and a device. This base class is NumPy.
+
+    Work is done on the arrays that `view`, `take` and `empty` return: NumPy's in main memory, and
+    PyTorch's or CuPy's on a GPU. `give` turns one back into the caller's kind.
+    """
+
+    library = "NumPy"
+
+    def __init__(self, gpu: int) -> None:
+        self.gpu = gpu
+        self.target: Target = "cpu" if gpu == HOST else "cuda"
+
+    def __str__(self) -> str:
+        return f"a {self.library} array on {'cpu' if self.gpu == HOST else f'cuda:{self.gpu}'}"
+
+    def adopt(self, array: Array) -> Array:
+        """Return a NumPy array, or one of the caller's kind, as one of the caller's kind."""
+        return array
+
+    def to_numpy(self, array: Array) -> Array:
+        """Return an array of the caller's kind in main memory."""
+        return np.asarray(array)
+
+    def view(self, array: Array) -> Array:
+        """Return an array to work on, with the same values."""
+        return np.asarray(array, np.float32 if array.dtype.kind == "V" else None)  # bfloat16
+
+    def take(self, array: Array, element: Element) -> Array:
+        """Return an array that kernels can read, copying only when type or layout need it."""
+        array = np.asarray(array, element, order="C")
+        return array if array.flags.aligned else array.copy()
+
+    def give(self, array: Array) -> Array:
+        """Return a working array as the caller's kind."""
+        return array
+
+    def empty(self, shape: tuple[int, ...], element: Element) -> Array:
+        """Return an array that kernels can write."""
+        _check_fits_memory(shape, element)
+        return np.empty(shape, element)
+
+    def zeros(self, shape: tuple[int, ...], element: Element) -> Array:
+        _check_fits_memory(shape, element)
+        return np.zeros(shape, element)
+
+    def arange(self, count: int) -> Array:
+        return np.arange(count, dtype=np.int64)
+
+    def address(self, array: Array) -> int:
+        """Return where a working array starts."""
+        return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
+
+    def stream(self) -> int:
+        """Return the caller's current CUDA stream."""
+        raise NotImplementedError
+
+    def argsort(self, keys: Array) -> Array:
+        """Return the order of rising keys. Ties fall in any order."""
+        return np.argsort(keys)
+
+    def ranking(self, scores: Array) -> Array:
+        """Return the order of falling scores, with ties by index and NaN at either end."""
+        if scores.dtype.kind != "f" or scores.itemsize > 4:
+            order = np.argsort(scores)[::-1]
+            ranked = scores[order]
+            # A stable sort takes ten times as long, so it is kept for scores that tie.
+            if (ranked[1:] == ranked[:-1]).any():
+                return len(scores) - 1 - np.argsort(scores[::-1], kind="stable")[::-1]
+            return order.copy()
+        bits = (np.float32(0) - scores).view(np.int32)
+        keys = (bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64) << 32 | self.arange(len(scores))
+        keys.sort()
+        return keys & 0xFFFFFFFF
+
+    def rows(self, array: Array, index: Array) -> Array:
+        """Return `array[index]`."""
+        return array.take(index, axis=0)
+
+    def compact(self, values: Array, flags: Array) -> Array:
+        """Return the values whose flag is not 0. This waits for the device."""
+        return values[flags != 0]
+
+
+class TorchHost(Place):
+    library = "PyTorch"
+
+    def adopt(self, array: Array) -> Array:
+        if isinstance(array, np.ndarray):
+            return self.give(array.astype(array.dtype.newbyteorder("="), order="C"))
+        return array
+
+    def to_numpy(self, array: Array) -> Array:
+        return self.view(array)
+
+    def view(self, array: Array) -> Array:
+        if isinstance(array, np.ndarray):
+            return array
+        return (array.float() if array.dtype is sys.modules["torch"].bfloat16 else array).numpy(
+            force=True
+        )
+
+    def take(self, array: Array, element: Element) -> Array:
+        return super().take(self.view(array), element)
+
+    def give(self, array: Array) -> Array:
+        return sys.modules["torch"].from_numpy(array)
+
+
+class TorchCuda(Place):
+    library = "PyTorch"
+
+    def __init__(self, gpu: int) -> None:
+        super().__init__(gpu)
+        self._torch = torch = sys.modules["torch"]
+        self._device = torch.device("cuda", gpu)
+        self._types = {name: getattr(torch, name) for name in get_args(Element)}
+
+    def adopt(self, array: Array) -> Array:
+        return self._torch.as_tensor(array, device=self._device)
+
+    def to_numpy(self, array: Array) -> Array:
+        return array.numpy(force=True)
+
+    def view(self, array: Array) -> Array:
+        return array.detach()
+
+    def take(self, array: Array, element: Element) -> Array:
+        if array.dtype is self._types[element] and array.is_contiguous() and not array.is_neg():
+            return array
+        return array.detach().to(self._types[element]).resolve_neg().contiguous()
+
+    def empty(self, shape: tuple[int, ...], element: Element) -> Array:
+        return self._torch.empty(shape, dtype=self._types[element], device=self._device)
+
+    def zeros(self, shape: tuple[int, ...], element: Element) -> Array:
+        return self._torch.zeros(shape, dtype=self._types[element], device=self._device)
+
+    def arange(self, count: int) -> Array:
+        return self._torch.arange(count, device=self._device)
+
+    def address(self, array: Array) -> int:
+        return array.data_ptr()  # type: ignore[no-any-return]
+
+    def stream(self) -> int:
+        # `torch.cuda.current_stream` builds an object, which takes longer than the launch.
+        return self._torch._C._cuda_getCurrentRawStream(self.gpu)  # type: ignore[no-any-return]
+
+    def argsort(self, keys: Array) -> Array:
+        return keys.argsort()
+
+    def ranking(self, scores: Array) -> Array:
+        return scores.argsort(descending=True, stable=True)
+
+    def rows(self, array: Array, index: Array) -> Array:
+        return array.index_select(0, index)
+
+    def compact(self, values: Array, flags: Array) -> Array:
+        return values.index_select(0, flags.nonzero().view(-1))
+
+
+class CuPy(Place):
+    library = "CuPy"
+
+    def __init__(self, gpu: int) -> None:
+        super().__init__(gpu)
+        try:
+            import cupy
+        except ImportError as error:
+            raise missing_cuda("CuPy") from error
+        self._cupy = cupy
+
+    def _selected(self) -> Any:
+        return self._cupy.cuda.Device(self.gpu)
+
+    def adopt(self, array: Array) -> Array:
+        with self._selected():
+            return self._cupy.asarray(array)
+
+    def to_numpy(self, array: Array) -> Array:
+        return array.get()
+
+    def view(self, array: Array) -> Array:
+        return array
+
+    def take(self, array: Array, element: Element) -> Array:
+        array = self.view(array)
+        if array.dtype == element and array.flags.c_contiguous:
+            return array
+        with self._selected():
+            return array.astype(element, order="C")
+
+    def empty(self, shape: tuple[int, ...], element: Element) -> Array:
+        with self._selected():
+            return self._cupy.empty(shape, element)
+
+    def zeros(self, shape: tuple[int, ...], element: Element) -> Array:
+        with self._selected():
+            return self._cupy.zeros(shape, element)
+
+    def arange(self, count: int) -> Array:
+        with self._selected():
+            return self._cupy.arange(count, dtype=np.int64)
+
+    def address(self, array: Array) -> int:
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    def stream(self) -> int:
+        return self._cupy.cuda.get_current_stream(self.gpu).ptr  # type: ignore[no-any-return]
+
+    def argsort(self, keys: Array) -> Array:
+        with self._selected():
+            return keys.argsort()
+
+    def ranking(self, scores: Array) -> Array:
+        with self._selected():  # CuPy's sort is stable
+            return (0 - scores if scores.dtype.kind == "f" else ~scores).argsort()
+
+    def rows(self, array: Array, index: Array) -> Array:
+        with self._selected():
+            return super().rows(array, index)
+
+    def compact(self, values: Array, flags: Array) -> Array:
+        with self._selected():
+            return super().compact(values, flags)
+
+
+class JaxHost(Place):
+    library = "JAX"
+
+    def adopt(self, array: Array) -> Array:
+        return self.give(array) if isinstance(array, np.ndarray) else array
+
+    def give(self, array: Array) -> Array:
+        jax = sys.modules["jax"]
+        return jax.device_put(array, jax.devices("cpu")[0])
+
+
+class JaxCuda(CuPy):
+    """JAX has no current stream and no writable arrays, so the work is done in CuPy's."""
+
+    library = "JAX"
+
+    def adopt(self, array: Array) -> Array:
+        return self.give(super().adopt(array)) if isinstance(array, np.ndarray) else array
+
+    def to_numpy(self, array: Array) -> Array:
+        return np.asarray(array)
+
+    def view(self, array: Array) -> Array:
+        if isinstance(array, self._cupy.ndarray):
+            return array
+        with self._selected():
+            return self._cupy.from_dlpack(
+                array.astype("float32") if array.dtype.kind == "V" else array
+            )
+
+    def give(self, array: Array) -> Array:
+        with self._selected():
+            # JAX may reuse the inputs' memory as soon as the call returns.
+            self._cupy.cuda.get_current_stream().synchronize()
+            return sys.modules["jax"].dlpack.from_dlpack(array)
+
+
+def _check_fits_memory(shape: tuple[int, ...], element: Element) -> None:
+    """Refuse what the system would grant now, and kill the process for when it is filled."""
+    if math.prod(shape) > _UNCHECKED_ELEMENTS and hasattr(os, "sysconf"):
+        needed = math.prod(shape) * np.dtype(element).itemsize
+        installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if needed > installed:
+            raise MemoryError(
+                f"a {element} result of shape {shape} needs {needed / 2**30:,.1f} GiB, "
+                f"and this machine has {installed / 2**30:,.1f} GiB"
+            )

@@ -1,0 +1,140 @@
+"""An order of points in which neighbours in the list are mostly neighbours in space."""
+
+from ..geometry.bounds import INFINITY
+from ..geometry.vectors import Vec3, absolute, largest, sub
+from ..runtime.arrays import Array, Place
+from ..runtime.kernel import kernel
+from ..runtime.lang import (
+    LANES,
+    TINY,
+    Ints,
+    Precision,
+    Reals,
+    copysign,
+    count_lanes,
+    from_lane,
+    lane,
+    least,
+    real,
+    saturate,
+    select,
+    spread,
+    sqrt,
+    store_if,
+    value_on,
+)
+
+BUCKET_BITS = 15
+_GROUPS_PER_TEAM = 8
+
+
+def bucket_of(group: int) -> int:
+    """Hash a group's label to `BUCKET_BITS` bits."""
+    return ((group * -7046029254386353131) >> (64 - BUCKET_BITS)) & (1 << BUCKET_BITS) - 1
+
+
+def morton_order(
+    place: Place,
+    precision: Precision,
+    points: Array,
+    count: int,
+    stride: int,
+    dimension: int,
+    groups: Array | None,
+) -> Array:
+    """Return the permutation that sorts points by group and then along a Z-shaped curve.
+
+    Point k is the first `dimension` numbers from `points[k * stride]`.
+    """
+    keys, per_team = (
+        place.empty((count,), "int64"),
+        value_on(place.target, LANES) * _GROUPS_PER_TEAM,
+    )
+    labels, grouped = (keys, 0) if groups is None else (groups, 1)
+    arguments = (points, labels, keys, count, stride, dimension, grouped)
+    write_keys.launch(
+        place, precision, (-(-count // per_team),), *arguments, cost_ns=5.0 * per_team
+    )
+    return place.argsort(keys)
+
+
+@kernel(team=True)
+def write_keys(
+    team: int,
+    points: Reals,
+    groups: Ints,
+    keys: Ints,
+    count: int,
+    stride: int,
+    dimension: int,
+    grouped: int,
+) -> None:
+    """Write sort keys on a grid that is fine near most of the points and coarser far from them.
+
+    A grid between the extreme points would let one stray point put all the others in one cell.
+    """
+    sample = _point(
+        points,
+        min(int((real(lane()) + 0.5) * (real(count) * (1 / LANES))), count - 1),
+        stride,
+        dimension,
+    )
+    finite = sample.x - sample.x + (sample.y - sample.y) + (sample.z - sample.z) == 0.0
+    centre = Vec3(_median(sample.x, finite), _median(sample.y, finite), _median(sample.z, finite))
+    distance = largest(absolute(sub(sample, centre)))
+    per_spread = 1.0 / max(_median(distance, finite & (distance > 0.0)), TINY)
+    bits = min((63 - grouped * BUCKET_BITS) // dimension, 24)
+
+    first = team * (_GROUPS_PER_TEAM * LANES)
+    for start in range(first, min(first + _GROUPS_PER_TEAM * LANES, count), LANES):
+        index = min(start + lane(), count - 1)
+        offset = sub(_point(points, index, stride, dimension), centre)
+        x, y = _cell(offset.x * per_spread, bits), _cell(offset.y * per_spread, bits)
+        if dimension == 2:
+            key = _every_second(x) << 1 | _every_second(y)
+        else:
+            key = (
+                _every_third(x) << 2
+                | _every_third(y) << 1
+                | _every_third(_cell(offset.z * per_spread, bits))
+            )
+        if grouped:
+            key |= bucket_of(groups[index]) << 63 - BUCKET_BITS
+        store_if(start + lane() < count, keys, start + lane(), key)
+
+
+def _point(points: Reals, index: int, stride: int, dimension: int) -> Vec3:
+    z = points[index * stride + 2] if dimension == 3 else spread(0.0)
+    return Vec3(points[index * stride], points[index * stride + 1], z)
+
+
+def _median(values: float, counted: bool) -> float:
+    """Return the median of the counted lanes, or 0 if there are none."""
+    values, no_larger = select(counted, values, INFINITY), spread(0)
+    for k in range(LANES):
+        no_larger += int(from_lane(values, k) <= values)
+    middle = least(select(2 * no_larger >= count_lanes(counted), values, INFINITY))
+    return middle if middle < INFINITY else 0.0
+
+
+def _cell(x: float, bits: int) -> int:
+    """Return a coordinate's cell. Cells are even within 4 of the centre, and then grow."""
+    size = abs(x)
+    level = select(size <= 4.0, size * (1 / 16), 0.5 - 0.25 / sqrt(sqrt(size * 0.25)))
+    return min(int(saturate(0.5 + copysign(level, x)) * real(1 << bits)), (1 << bits) - 1)
+
+
+def _every_second(x: int) -> int:
+    x = (x | x << 16) & 0x0000FFFF0000FFFF
+    x = (x | x << 8) & 0x00FF00FF00FF00FF
+    x = (x | x << 4) & 0x0F0F0F0F0F0F0F0F
+    x = (x | x << 2) & 0x3333333333333333
+    return (x | x << 1) & 0x5555555555555555
+
+
+def _every_third(x: int) -> int:
+    x = (x | x << 32) & 0x001F00000000FFFF
+    x = (x | x << 16) & 0x001F0000FF0000FF
+    x = (x | x << 8) & 0x100F00F00F00F00F
+    x = (x | x << 4) & 0x10C30C30C30C30C3
+    return (x | x << 2) & 0x1249249249249249
