@@ -90,3 +90,10 @@ def test_stray_float64_would_be_noticed():
         out[i] = (out[i] + i) / out[0]
 
     assert stray_float64(ptx_of(widens, "float32"))
+
+
+@pytest.mark.parametrize("capability", [(9, 0), (12, 0)])
+def test_waiting_loops_read_memory_afresh(capability):
+    ptx = ptx_of(KERNELS["suppression_kernel-rectangles"], "float32", capability)
+    assert ptx.count("ld.volatile") >= 4
+    assert "st.volatile" in ptx

@@ -124,3 +124,11 @@ def test_lanes_work_together(device):
     lanes = {"cpu": 16, "cuda": 32}[device.name]
     out = launch(device, count_odd, (4,), np.zeros(200, np.int64), 50)
     assert out.tolist() == [lanes * 500 + k for k in range(50)] + [0] * 150
+
+
+@pytest.mark.parametrize("count", [5, 3001, 200_003])
+@pytest.mark.parametrize("mask", [-1, 0, 0xF0F, -(2**62), 2**63 - 1])
+def test_sorting_is_stable_for_any_keys(device, count, mask):
+    keys = np.random.default_rng(0).integers(-(2**63), 2**63, count) & mask
+    place, moved = locate("keys", device.put(keys))
+    np.testing.assert_array_equal(device.get(place.argsort(moved)), np.argsort(keys, kind="stable"))

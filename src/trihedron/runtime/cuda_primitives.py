@@ -272,8 +272,12 @@ def _store_if(call: _Call, volatile: bool) -> None:
 
 @_implement("load_fresh", lambda buffer, offset: buffer.dtype)
 def _load_fresh(call: _Call) -> Any:
-    address = call.address(0, call.operand(1, types.int64))
-    return llvm.load(call.builder.get_mlir_type(call.result), address, volatile_=True)
+    # The compiler drops `volatile` from its own loads, and would hoist them out of a waiting loop.
+    address = llvm.ptrtoint(_integer(64), call.address(0, call.operand(1, types.int64)))
+    bits = call.result.bitwidth
+    text, constraints = f"ld.volatile.b{bits} $0, [$1];", "=r,l" if bits == 32 else "=l,l"
+    value = llvm.inline_asm(_integer(bits), [address], text, constraints, has_side_effects=True)
+    return arith.bitcast(call.builder.get_mlir_type(call.result), value)
 
 
 _implement("store_if", _nothing)(lambda call: _store_if(call, volatile=False))

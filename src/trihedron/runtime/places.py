@@ -9,6 +9,7 @@ import numpy as np
 
 from .install import missing_cuda
 from .lang import Target
+from .radix import stable_order
 
 Array: TypeAlias = Any
 """A NumPy, PyTorch, CuPy or JAX array. Lists count as NumPy."""
@@ -77,22 +78,20 @@ class Place:
         raise NotImplementedError
 
     def argsort(self, keys: Array) -> Array:
-        """Return the order of rising keys. Ties fall in any order."""
-        return np.argsort(keys)
+        """Return the order of rising int64 keys, with ties by index."""
+        return stable_order(self, keys)
 
     def ranking(self, scores: Array) -> Array:
         """Return the order of falling scores, with ties by index and NaN at either end."""
-        if scores.dtype.kind != "f" or scores.itemsize > 4:
-            order = np.argsort(scores)[::-1]
-            ranked = scores[order]
-            # A stable sort takes ten times as long, so it is kept for scores that tie.
-            if (ranked[1:] == ranked[:-1]).any():
-                return len(scores) - 1 - np.argsort(scores[::-1], kind="stable")[::-1]
-            return order.copy()
-        bits = (np.float32(0) - scores).view(np.int32)
-        keys = (bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64) << 32 | self.arange(len(scores))
-        keys.sort()
-        return keys & 0xFFFFFFFF
+        if scores.dtype.kind == "u":
+            return self.argsort(scores.astype(np.int64) ^ 2**63 - 1)
+        if scores.dtype.kind == "i":
+            return self.argsort(~scores.astype(np.int64))
+        # The bits of a float rise with it, once a negative one's are flipped. `0 -` removes -0.
+        width = 4 if scores.itemsize <= 4 else 8
+        bits = (0 - scores.astype(f"f{width}")).view(f"i{width}")
+        keys = (bits ^ (bits >> 8 * width - 1 & np.iinfo(bits.dtype).max)).astype(np.int64)
+        return self.argsort(keys + 2**31 if width == 4 else keys)
 
     def rows(self, array: Array, index: Array) -> Array:
         """Return `array[index]`."""
@@ -168,7 +167,7 @@ class TorchCuda(Place):
         return self._torch._C._cuda_getCurrentRawStream(self.gpu)  # type: ignore[no-any-return]
 
     def argsort(self, keys: Array) -> Array:
-        return keys.argsort()
+        return keys.argsort(stable=True)
 
     def ranking(self, scores: Array) -> Array:
         return scores.argsort(descending=True, stable=True)

@@ -83,7 +83,7 @@ def write_keys(
     centre = Vec3(_median(sample.x, finite), _median(sample.y, finite), _median(sample.z, finite))
     distance = largest(absolute(sub(sample, centre)))
     per_spread = 1.0 / max(_median(distance, finite & (distance > 0.0)), TINY)
-    bits = min((63 - grouped * BUCKET_BITS) // dimension, 24)
+    bits = min((63 - grouped * BUCKET_BITS) // dimension, 22)
 
     first = team * (_GROUPS_PER_TEAM * LANES)
     for start in range(first, min(first + _GROUPS_PER_TEAM * LANES, count), LANES):
