@@ -61,7 +61,7 @@ def time_peers(case, inputs, options):
             found[name] = median_ms(call, tools.wait, options.seconds)
         except ImportError:
             continue
-        except (RuntimeError, ValueError) as error:
+        except (RuntimeError, TypeError, ValueError) as error:
             print(f"{name} failed on {case.name}: {str(error)[:80]}", file=sys.stderr)
     return found
 
