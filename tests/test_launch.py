@@ -87,7 +87,7 @@ def test_more_indices_than_a_grid_has_threads(gpu):
         ((4, -1), ValueError, "dimension 1 .* negative"),
         ((-4, -1), ValueError, "dimension 0 .* negative"),
         ((2.0, 3), TypeError, "dimension 0 .* integer"),
-        ((2**30, 2**30), ValueError, r"at most 2\^48"),
+        ((2**30, 2**30), ValueError, r"dimension 1 .* limit of 2\^48"),
         ((4,), TypeError, "takes 2 dimensions"),
     ],
 )

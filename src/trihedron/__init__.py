@@ -1,21 +1,26 @@
 """The geometry under 3D perception, on the CPU and CUDA, with nothing to build."""
 
 import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import boxes, io
+    from . import boxes, io, rays
+    from .geometry.camera import Camera
+    from .geometry.mesh import Mesh
+    from .geometry.poses import pose
 
 __version__ = "0.1.0"
-__all__ = ["boxes", "io"]
+__all__ = ["Camera", "Mesh", "boxes", "io", "pose", "rays"]
+
+_HOMES = {"Camera": ".geometry.camera", "Mesh": ".geometry.mesh", "pose": ".geometry.poses"}
 
 
-def __getattr__(name: str) -> ModuleType:
-    """Import each domain when it is first used."""
+def __getattr__(name: str) -> Any:
+    """Import each name when it is first used."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(f".{name}", __name__)
+    module = importlib.import_module(_HOMES.get(name, f".{name}"), __name__)
+    return getattr(module, name) if name in _HOMES else module
 
 
 def __dir__() -> list[str]:

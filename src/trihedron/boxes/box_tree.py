@@ -41,15 +41,15 @@ class BoxTree(NamedTuple):
     of the box in each slot, and `slots` each box's slot. Invalid and empty boxes are never found.
     """
 
-    entries: Array
+    entries: Reals
     leaves: int
     nodes: int
-    shapes: Array
-    items: Array
-    slots: Array
-    groups: Array
+    shapes: Reals
+    items: Ints32
+    slots: Ints32
+    groups: Ints
     grouped: int
-    boxes: Array
+    boxes: Reals
     layout: int
 
 
@@ -100,16 +100,7 @@ def leaf_kernel(family: Family[Any]) -> Kernel:
 
     def fill_leaf(
         leaf: int,
-        entries: Reals,
-        leaves: int,
-        nodes: int,
-        shapes: Reals,
-        items: Ints32,
-        slots: Ints32,
-        groups: Ints,
-        grouped: int,
-        boxes: Reals,
-        layout: int,
+        tree: BoxTree,
         order: Ints,
         is_sorted: int,
         count: int,
@@ -117,17 +108,19 @@ def leaf_kernel(family: Family[Any]) -> Kernel:
         slot = leaf * LANES + lane()
         index = min(slot, count - 1)
         index = order[index] if is_sorted else index
-        shape, bounds = read(boxes, index, layout)
-        put(shapes, LANES, leaf * (fields * LANES) + lane(), shape)
-        items[slot] = index
-        store_if(slot < count, slots, index, slot)
+        shape, bounds = read(tree.boxes, index, tree.layout)
+        put(tree.shapes, LANES, leaf * (fields * LANES) + lane(), shape)
+        tree.items[slot] = index
+        store_if(slot < count, tree.slots, index, slot)
         tags = Vec3(
-            real(bucket_of(groups[index])) if grouped else spread(0.0), shape.size, real(index)
+            real(bucket_of(tree.groups[index])) if tree.grouped else spread(0.0),
+            shape.size,
+            real(index),
         )
         extent = select(
             (slot < count) & (shape.size > 0.0), Extent(bounds, Bounds(tags, tags)), empty_extent()
         )
-        put_leaf(entries, leaves, nodes, leaf, extent)
+        put_leaf(tree.entries, tree.leaves, tree.nodes, leaf, extent)
 
     return Kernel(fill_leaf, rank=1, team=True)
 
@@ -157,17 +150,13 @@ def leaf_iou_function(family: Family[Any], hulls: bool) -> Callable[..., float]:
         shape: Any,
         leaf: int,
         chosen: bool,
-        shapes: Reals,
-        items: Ints32,
-        boxes: Reals,
-        layout: int,
-        own_boxes: Reals,
-        own: int,
-        own_layout: int,
+        tree: BoxTree,
+        own: BoxTree,
+        index: int,
     ) -> float:
         iou = select(
             chosen,
-            measure_pair(shape, get(shapes, LANES, leaf * (fields * LANES) + lane()), IOU),
+            measure_pair(shape, get(tree.shapes, LANES, leaf * (fields * LANES) + lane()), IOU),
             0.0,
         )
         if hulls and count_lanes(iou == DEFERRED) > 0:
@@ -176,7 +165,13 @@ def leaf_iou_function(family: Family[Any], hulls: bool) -> Callable[..., float]:
             for k in range(thread(), LANES, THREADS):
                 if results[k] == DEFERRED:
                     results[k] = measure_hulls(
-                        own_boxes, own, own_layout, boxes, int(items[leaf * LANES + k]), layout, IOU
+                        own.boxes,
+                        index,
+                        own.layout,
+                        tree.boxes,
+                        int(tree.items[leaf * LANES + k]),
+                        tree.layout,
+                        IOU,
                     )
             iou = results[lane()]
         return iou

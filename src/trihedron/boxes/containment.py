@@ -29,7 +29,7 @@ from ..runtime.records import columns
 from ..spatial.morton import bucket_of
 from ..spatial.tree import STACK, Extent, next_leaf, start_search
 from . import kinds
-from .box_tree import build_tree
+from .box_tree import BoxTree, build_tree
 from .kinds import Kind, QuaternionOrder, kind_of
 from .pairing import Shape, broadcast, family_of, with_kind
 from .shapes.common import DEFERRED, Family
@@ -126,16 +126,7 @@ def point_search_kernel(family: Family[Any], hulls: bool) -> Kernel:
 
     def find_boxes(
         team: int,
-        entries: Reals,
-        leaves: int,
-        nodes: int,
-        shapes: Reals,
-        items: Ints32,
-        slots: Ints32,
-        groups: Ints,
-        grouped: int,
-        boxes: Reals,
-        layout: int,
+        tree: BoxTree,
         points: Reals,
         first: Ints,
         table: Ints32,
@@ -146,19 +137,21 @@ def point_search_kernel(family: Family[Any], hulls: bool) -> Kernel:
     ) -> None:
         stack = team_ints32(STACK)
         for number in range(team * _POINTS_PER_TEAM, min((team + 1) * _POINTS_PER_TEAM, count)):
-            start, item = number * dimension, number // n if grouped else 0
+            start, item = number * dimension, number // n if tree.grouped else 0
             point = Vec3(points[start], points[start + 1], points[start + 2] if solid else 0.0)
             bucket, best = real(bucket_of(item)), m
-            depth = start_search(stack, nodes)
+            depth = start_search(stack, tree.nodes)
             while True:
                 last = INFINITY if every_box else real(item * m + best)
                 tags = Bounds(Vec3(bucket, 0.0, real(item * m)), Vec3(bucket, INFINITY, last))
                 wanted = Extent(Bounds(point, point), tags)
-                leaf, hit, depth = next_leaf(entries, leaves, nodes, stack, depth, wanted, solid)
+                leaf, hit, depth = next_leaf(
+                    tree.entries, tree.leaves, tree.nodes, stack, depth, wanted, solid
+                )
                 if leaf < 0:
                     break
-                box = items[leaf * LANES + lane()] - item * m
-                shape = get(shapes, LANES, leaf * (fields * LANES) + lane())
+                box = tree.items[leaf * LANES + lane()] - item * m
+                shape = get(tree.shapes, LANES, leaf * (fields * LANES) + lane())
                 inside = select(hit & (box >= 0) & (box < m), holds(shape, point), 0.0)
                 if hulls and count_lanes(inside == DEFERRED) > 0:
                     results = team_reals(LANES)
@@ -166,7 +159,7 @@ def point_search_kernel(family: Family[Any], hulls: bool) -> Kernel:
                     for k in range(thread(), LANES, THREADS):
                         if results[k] == DEFERRED:
                             results[k] = hull_contains(
-                                boxes, int(items[leaf * LANES + k]), points, number
+                                tree.boxes, int(tree.items[leaf * LANES + k]), points, number
                             )
                     inside = results[lane()]
                 if every_box:

@@ -9,7 +9,6 @@ from ..runtime.kernel import Kernel
 from ..runtime.lang import (
     LANES,
     Ints,
-    Ints32,
     Reals,
     Target,
     ballot,
@@ -24,7 +23,7 @@ from ..runtime.records import columns
 from ..spatial.tree import STACK, Extent, item_extent, next_leaf, start_search
 from . import kinds
 from .arguments import fraction, labels, list_kind
-from .box_tree import build_tree, leaf_iou_function, partner_tags, size_ratio
+from .box_tree import BoxTree, build_tree, leaf_iou_function, partner_tags, size_ratio
 from .kinds import QuaternionOrder
 from .pairing import family_of, pair_up
 from .shapes.common import Family
@@ -129,26 +128,8 @@ def pair_search_kernel(family: Family[Any], hulls: bool) -> Kernel:
 
     def find_partners(
         slot: int,
-        own_entries: Reals,
-        own_leaves: int,
-        own_nodes: int,
-        own_shapes: Reals,
-        own_items: Ints32,
-        own_slots: Ints32,
-        own_groups: Ints,
-        own_grouped: int,
-        own_boxes: Reals,
-        own_layout: int,
-        entries: Reals,
-        leaves: int,
-        nodes: int,
-        shapes: Reals,
-        items: Ints32,
-        slots: Ints32,
-        groups: Ints,
-        grouped: int,
-        boxes: Reals,
-        layout: int,
+        own: BoxTree,
+        tree: BoxTree,
         keys: Ints,
         values: Reals,
         counter: Ints,
@@ -157,22 +138,22 @@ def pair_search_kernel(family: Family[Any], hulls: bool) -> Kernel:
         ratio: float,
         m: int,
     ) -> None:
-        stack, i, extent = team_ints32(STACK), int(own_items[slot]), item_extent(own_entries, slot)
-        shape = get(own_shapes, LANES, slot // LANES * (fields * LANES) + slot % LANES)
+        stack, i, extent = team_ints32(STACK), int(own.items[slot]), item_extent(own.entries, slot)
+        shape = get(own.shapes, LANES, slot // LANES * (fields * LANES) + slot % LANES)
         wanted = Extent(
             extent.space, partner_tags(extent.tags.low.x, shape.size, ratio, 0.0, INFINITY)
         )
-        depth = start_search(stack, nodes)
+        depth = start_search(stack, tree.nodes)
         while True:
-            leaf, hit, depth = next_leaf(entries, leaves, nodes, stack, depth, wanted, solid)
+            leaf, hit, depth = next_leaf(
+                tree.entries, tree.leaves, tree.nodes, stack, depth, wanted, solid
+            )
             if leaf < 0:
                 break
-            j = items[leaf * LANES + lane()]
-            if grouped:
-                hit &= groups[j] == own_groups[i]
-            iou = leaf_iou(
-                spread(shape), leaf, hit, shapes, items, boxes, layout, own_boxes, i, own_layout
-            )
+            j = tree.items[leaf * LANES + lane()]
+            if tree.grouped:
+                hit &= tree.groups[j] == own.groups[i]
+            iou = leaf_iou(spread(shape), leaf, hit, tree, own, i)
             hit &= (iou > 0.0) & (iou >= min_iou)
             chosen = ballot(hit)
             if chosen:

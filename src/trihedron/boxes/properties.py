@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..geometry.poses import rotation_columns
 from ..runtime.arrays import Array, as_reals, quietly
 from . import kinds
 from .kinds import Kind, QuaternionOrder, kind_of
@@ -84,16 +85,7 @@ def _frame(xp: Any, b: Array, kind: Kind) -> tuple[Array, list[Array]]:
     d = kind.dimension
     sides = xp.where(b[..., d : 2 * d] < 0, xp.nan, b[..., d : 2 * d])
     if kind.tail == (10,):
-        q = b[..., 6:] / xp.max(xp.abs(b[..., 6:]), axis=-1, keepdims=True)
-        w, x, y, z = (
-            q[..., k] for k in ((0, 1, 2, 3) if kind == kinds.FREE_WXYZ else (3, 0, 1, 2))
-        )
-        t = 2 / xp.sum(q * q, axis=-1)
-        axes = [
-            [1 - t * (y * y + z * z), t * (x * y + w * z), t * (x * z - w * y)],
-            [t * (x * y - w * z), 1 - t * (x * x + z * z), t * (y * z + w * x)],
-            [t * (x * z + w * y), t * (y * z - w * x), 1 - t * (x * x + y * y)],
-        ]
+        axes = rotation_columns(xp, b[..., 6:], "wxyz" if kind == kinds.FREE_WXYZ else "xyzw")
     else:
         c, s = xp.cos(b[..., -1]), xp.sin(b[..., -1])
         zero = xp.zeros_like(c)

@@ -28,12 +28,13 @@ from ..runtime.lang import (
     spread,
     sync_team,
     team_ints32,
+    value_on,
 )
 from ..runtime.records import columns
 from ..spatial.tree import STACK, Extent, item_extent, next_leaf, start_search
 from . import kinds
 from .arguments import companion, fraction, labels, list_kind
-from .box_tree import build_tree, leaf_iou_function, partner_tags, size_ratio
+from .box_tree import BoxTree, build_tree, leaf_iou_function, partner_tags, size_ratio
 from .kinds import QuaternionOrder
 from .pairing import family_of
 from .shapes.common import Family
@@ -93,7 +94,7 @@ def suppress(
     tree = build_tree(
         place, precision, family, kind, ranked, count, groups, _UNSORTED[place.target]
     )
-    work = place.zeros((len(tree.items) + count + 1,), "int32")
+    work = place.zeros((tree.leaves * value_on(place.target, LANES) + count + 1,), "int32")
     arguments = (
         work,
         place.take(scores, precision),
@@ -121,16 +122,7 @@ def suppression_kernel(family: Family[Any], hulls: bool) -> Kernel:
 
     def decide(
         team: int,
-        entries: Reals,
-        leaves: int,
-        nodes: int,
-        shapes: Reals,
-        items: Ints32,
-        slots: Ints32,
-        groups: Ints,
-        grouped: int,
-        boxes: Reals,
-        layout: int,
+        tree: BoxTree,
         work: Ints32,
         scores: Reals,
         ranking: Ints,
@@ -139,16 +131,16 @@ def suppression_kernel(family: Family[Any], hulls: bool) -> Kernel:
         count: int,
     ) -> None:
         # `work` holds each slot's state, then a flag for each kept rank, then the next rank.
-        stack, rivals, flags = team_ints32(STACK), team_ints32(2 * LANES), leaves * LANES
+        stack, rivals, flags = team_ints32(STACK), team_ints32(2 * LANES), tree.leaves * LANES
         while True:
             rank = claim(work, flags + count, 1)
             if rank >= count:
                 break
-            slot = int(slots[rank])
+            slot = int(tree.slots[rank])
             if from_lane(load_fresh(work, slot), 0) == _DROPPED:
                 continue
-            shape = get(shapes, LANES, slot // LANES * (fields * LANES) + slot % LANES)
-            extent, score = item_extent(entries, slot), scores[ranking[rank]]
+            shape = get(tree.shapes, LANES, slot // LANES * (fields * LANES) + slot % LANES)
+            extent, score = item_extent(tree.entries, slot), scores[ranking[rank]]
             state = _OPEN if THREADS > 1 else _KEPT
             state = state if (score == score) & (shape.size >= 0.0) else _DROPPED
             while state != _DROPPED:
@@ -160,18 +152,18 @@ def suppression_kernel(family: Family[Any], hulls: bool) -> Kernel:
                 wanted = Extent(
                     extent.space, partner_tags(extent.tags.low.x, shape.size, ratio, first, last)
                 )
-                depth = start_search(stack, nodes)
+                depth = start_search(stack, tree.nodes)
                 while state != _DROPPED:
                     leaf, hit, depth = next_leaf(
-                        entries, leaves, nodes, stack, depth, wanted, solid
+                        tree.entries, tree.leaves, tree.nodes, stack, depth, wanted, solid
                     )
                     if leaf < 0:
                         break
                     others = leaf * LANES + lane()
-                    ranks, states = items[others], load_fresh(work, others)
+                    ranks, states = tree.items[others], load_fresh(work, others)
                     hit &= (states != _DROPPED) & (ranks > rank if kept else ranks < rank)
-                    if grouped:
-                        hit &= groups[ranks] == groups[rank]
+                    if tree.grouped:
+                        hit &= tree.groups[ranks] == tree.groups[rank]
                     if count_lanes(hit) == 0:
                         continue
                     hit &= (
@@ -179,13 +171,9 @@ def suppression_kernel(family: Family[Any], hulls: bool) -> Kernel:
                             spread(shape),
                             leaf,
                             hit,
-                            shapes,
-                            items,
-                            boxes,
-                            layout,
-                            boxes,
+                            tree,
+                            tree,
                             rank,
-                            layout,
                         )
                         > threshold
                     )

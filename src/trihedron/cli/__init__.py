@@ -10,10 +10,12 @@ from .doctor import doctor
 from .iou import iou
 from .nms import nms
 from .output import printable
+from .render import render
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(iou)
 app.command()(nms)
+app.command()(render)
 app.command()(doctor)
 
 

@@ -17,7 +17,6 @@ class Order(StrEnum):
 
 
 BoxFile = Annotated[Path, typer.Argument(help="A .npy array, a table, or DOTA or KITTI labels.")]
-Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
 Degrees = Annotated[
     bool | None,
     typer.Option("--degrees/--radians", help="The unit of angles where a file does not name it."),
@@ -34,13 +33,3 @@ def read_and_describe(path: Path, degrees: bool | None, order: str | None, score
     plural = "" if count == 1 else "es" if kind.endswith("x") else "s"
     print(f"{printable(str(path))}: {count} {kind}{plural}")
     return labels
-
-
-def check_output(output: Path | None, suffixes: tuple[str, ...], *inputs: Path) -> None:
-    """Refuse, before any work, an output of an unknown type or one that would replace an input."""
-    if output is None:
-        return
-    if output.suffix.lower() not in suffixes:
-        raise ValueError(f"{output}: the output must end in {', '.join(suffixes)}")
-    if output.exists() and any(map(output.samefile, inputs)):
-        raise ValueError(f"{output}: the output would replace an input")

@@ -2,6 +2,7 @@
 
 import math
 import platform
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -9,6 +10,7 @@ import typer
 from .. import __version__, boxes
 from ..runtime import cache, cpu, install
 from ..runtime.arrays import place_named
+from ..runtime.launch_check import AWKWARD_SHAPES, LaunchCheck
 from .output import printable
 
 _PACKAGES = (
@@ -17,7 +19,22 @@ _PACKAGES = (
 )
 
 
-def doctor() -> None:
+def doctor(
+    launches: Annotated[
+        bool,
+        typer.Option(
+            "--launches", help="Also try launches of every power-of-two shape, and awkward ones."
+        ),
+    ] = False,
+    max_power: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=34,
+            help="Launch up to 2^N indices. By default 30 on a GPU and 20 on the CPU.",
+        ),
+    ] = None,
+) -> None:
     """Show versions, devices and the cache, and run a kernel on each device."""
     _show("trihedron", __version__)
     _show("python", f"{platform.python_version()} on {platform.platform()}")
@@ -41,6 +58,9 @@ def doctor() -> None:
     _show("cache", f"{cache.directory()}: {len(entries)} kernels, {megabytes:.1f} MB")
     if not cache.is_writable():
         _show("", "not writable, so each process compiles again; set TRIHEDRON_CACHE")
+    if launches:
+        devices = ["cpu"] * healthy + [f"cuda:{k}" for k, works in enumerate(working) if works]
+        working += [_try_launches(device, max_power) for device in devices]
     if not (healthy and all(working)):
         raise typer.Exit(1)
 
@@ -60,3 +80,33 @@ def _try(device: str, name: str) -> bool:
         fault = str(error).split("\n")[0]
     _show(device, f"{name}: {'FAILED: ' + fault if fault is not None else 'kernel ran'}")
     return fault is None
+
+
+def _try_launches(device: str, power: int | None) -> bool:
+    """Print a mark for each shape, and return whether all passed."""
+    power = (20 if device == "cpu" else 30) if power is None else power
+    check = LaunchCheck(place_named(device), max(2**power, *map(math.prod, AWKWARD_SHAPES)))
+    results = []
+
+    def marks(shapes: list[tuple[int, ...]]) -> str:
+        passed = [check.passes(shape) for shape in shapes]
+        results.extend(passed)
+        return "".join("  ." if ok else "  X" for ok in passed)
+
+    print(
+        f"\nLaunches on {device}: a dot is a shape whose every index ran exactly once, an X a failure"
+    )
+    print(f"{'2^row x 2^column':<17}" + "".join(f"{column:>3}" for column in range(power + 1)))
+    for row in range(power + 1):
+        _show(str(row), marks([(2**row, 2**column) for column in range(power + 1 - row)]))
+    _show("2^column", marks([(2**column,) for column in range(power + 1)]))
+    for label, shape in (
+        ("2^column x 2 x 2", lambda n: (n, 2, 2)),
+        ("2 x 2^column x 2", lambda n: (2, n, 2)),
+        ("2 x 2 x 2^column", lambda n: (2, 2, n)),
+    ):
+        _show(label, marks([shape(2**column) for column in range(power - 1)]))
+    for awkward in AWKWARD_SHAPES:
+        _show(" x ".join(map(str, awkward)), marks([awkward]))
+    print(f"{sum(results)} of {len(results)} shapes passed")
+    return all(results)

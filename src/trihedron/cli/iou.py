@@ -11,7 +11,8 @@ from .. import boxes
 from ..io import Labels
 from ..io.atomic import replacing
 from ..runtime.arrays import Array, Place, place_named
-from .box_files import BoxFile, Degrees, Device, Quaternion, check_output, read_and_describe
+from .box_files import BoxFile, Degrees, Quaternion, read_and_describe
+from .options import Device, check_output
 from .output import print_table, printable
 
 _PAIRS_AT_ONCE = 2**24

@@ -9,7 +9,8 @@ import typer
 from .. import boxes
 from ..io.atomic import replacing
 from ..runtime.arrays import place_named
-from .box_files import BoxFile, Degrees, Device, Quaternion, check_output, read_and_describe
+from .box_files import BoxFile, Degrees, Quaternion, read_and_describe
+from .options import Device, check_output
 from .output import print_table, printable
 
 

@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from .vectors import Vec3
+from ..runtime.lang import Buffer
+from .vectors import Vec3, highest, lowest, read, sub, write
 
 INFINITY = math.inf
 
@@ -29,3 +30,22 @@ def touch(a: Bounds, b: Bounds, solid: bool) -> bool:
         & (b.low.y <= a.high.y)
     )
     return near & (a.low.z <= b.high.z) & (b.low.z <= a.high.z) if solid else near
+
+
+def union(a: Bounds, b: Bounds) -> Bounds:
+    return Bounds(lowest(a.low, b.low), highest(a.high, b.high))
+
+
+def half_area(bounds: Bounds) -> float:
+    """Return half the surface area, to which the chance of a ray's hit is proportional."""
+    sides = sub(bounds.high, bounds.low)
+    return sides.x * (sides.y + sides.z) + sides.y * sides.z
+
+
+def read_bounds(buffer: Buffer[float], number: int) -> Bounds:
+    return Bounds(read(buffer, 6 * number), read(buffer, 6 * number + 3))
+
+
+def write_bounds(buffer: Buffer[float], number: int, bounds: Bounds) -> None:
+    write(buffer, 6 * number, bounds.low)
+    write(buffer, 6 * number + 3, bounds.high)

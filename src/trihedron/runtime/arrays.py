@@ -1,5 +1,6 @@
 """Arrays in and out: NumPy, PyTorch, CuPy and JAX, none of which is imported here first."""
 
+import importlib
 import sys
 from functools import cache, wraps
 from typing import Any, cast
@@ -29,16 +30,20 @@ NUMPY = _place(Place, HOST)
 
 def place_named(device: str) -> Place:
     """Return the place for `"cpu"`, `"cuda"` or `"cuda:N"`, for callers who bring no arrays."""
-    kind, _, number = device.lower().partition(":")
+    return place_on(device, NUMPY)
+
+
+def _gpu_named(device: str) -> int:
+    kind, _, number = str(device).lower().partition(":")
     if kind == "cpu" and not number:
-        return NUMPY
+        return HOST
     if kind != "cuda" or not (number or "0").isdecimal():
         raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', got {device!r}")
     if int(number or 0) >= len(gpus()):
         raise ValueError(
             f"device is {device!r}, but this machine has {len(gpus()) or 'no'} CUDA GPUs"
         )
-    return _place(CuPy, int(number or 0))
+    return int(number or 0)
 
 
 def locate(name: str, value: object) -> tuple[Place, Array]:
@@ -79,20 +84,57 @@ def _locate_jax(name: str, array: Array) -> Place:
 
 
 def locate_both(
-    names: tuple[str, str], first: object, second: object
+    names: tuple[str, str], first: object, second: object, move_host: bool = False
 ) -> tuple[Place, Array, Array]:
-    """Return the place that two arguments share. NumPy arrays join others in main memory."""
+    """Return the place that two arguments share.
+
+    A NumPy array joins the other in main memory and, with `move_host`, on a GPU too.
+    """
     place, first = locate(names[0], first)
     other, second = locate(names[1], second)
     if place is other:
         return place, first, second
-    if place.gpu != other.gpu or NUMPY not in (place, other):
+    if NUMPY not in (place, other) or (place.gpu != other.gpu and not move_host):
         raise ValueError(
             f"{names[0]} and {names[1]} must share a device and an array library, "
             f"got {place} and {other}"
         )
     place = other if place is NUMPY else place
     return place, place.adopt(first), place.adopt(second)
+
+
+def on_host(name: str, value: object) -> Array:
+    """Return a small argument as a float64 NumPy array. This waits for its device."""
+    place, array = locate(name, value)
+    precision_of(name, array.dtype)
+    return np.asarray(place.to_numpy(array), np.float64)
+
+
+def moved(array: Array, source: Place, goal: Place) -> Array:
+    """Return an array as a working array of another place, through main memory if it must."""
+    if source.gpu == goal.gpu == HOST or source is goal:
+        return source.view(array)
+    if source.gpu == goal.gpu:
+        return goal.share(source.view(array))
+    return goal.view(goal.adopt(source.to_numpy(array)))
+
+
+def place_on(device: str, like: Place) -> Place:
+    """Return the place for a named device, in the same library as `like` if that has one there."""
+    gpu = _gpu_named(device)
+    if gpu == like.gpu:
+        return like
+    if like.library == "PyTorch":
+        return _place(TorchHost if gpu == HOST else TorchCuda, gpu)
+    return NUMPY if gpu == HOST else _place(CuPy, gpu)
+
+
+def restore_place(kind: type[Place], gpu: int) -> Place:
+    """Return a pickled place. Where its GPU is missing, this raises."""
+    if gpu != HOST:
+        _gpu_named(f"cuda:{gpu}")
+    importlib.import_module({"PyTorch": "torch", "JAX": "jax"}.get(kind.library, "numpy"))
+    return _place(kind, gpu)
 
 
 def precision_of(name: str, dtype: Any) -> Precision:

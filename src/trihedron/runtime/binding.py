@@ -52,6 +52,24 @@ def is_record(value: object) -> bool:
     return isinstance(value, type) and issubclass(value, tuple) and hasattr(value, "_fields")
 
 
+def is_foreign(function: FunctionType) -> bool:
+    """Return whether a function is a user's, which keeps Python's own arithmetic.
+
+    Its `foreign` attribute is the text that it was compiled from.
+    """
+    return "foreign" in function.__dict__
+
+
+def is_generic(function: FunctionType) -> bool:
+    """Return whether a function maps the types of two arguments to the helper that takes them."""
+    return "generic" in function.__dict__
+
+
+def forwarder(helper: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Return a plain function that calls a compiled one."""
+    return lambda x, y: helper(x, y)
+
+
 def fingerprint(function: FunctionType, variant: Variant) -> str:
     """Hash the source and the constants of a function and of all that it reaches."""
     digest = hashlib.sha256(repr(variant).encode())
@@ -62,7 +80,9 @@ def fingerprint(function: FunctionType, variant: Variant) -> str:
         variant = _variant_of(current, variant)
         code = current.__code__
         digest.update(f"{code.co_name}:{code.co_firstlineno}:".encode())
-        digest.update(_source_digest(_source(code.co_filename)))
+        digest.update(_source_digest(current.__dict__.get("foreign") or _source(code.co_filename)))
+        if is_generic(current):
+            return
         for name, value in _named(current, variant):
             if _is_helper(value):
                 if (value, variant) not in seen:
@@ -87,6 +107,12 @@ def bind(
     function names. Primitives are passed to it by name.
     """
     variant = _variant_of(function, variant)
+    if is_foreign(function):
+        named = {
+            name: adopt(x, variant) if _is_helper(x) or is_record(x) else x
+            for name, x in _named(function, variant)
+        }
+        return FunctionType(function.__code__, {"__name__": function.__module__, **named})
     constants, scope = {}, {"__name__": function.__module__}
     for name, value in _named(function, variant):
         if isinstance(value, int | float):
@@ -109,7 +135,7 @@ def bind(
 
 
 def _variant_of(function: FunctionType, caller: Variant) -> Variant:
-    return caller._replace(real="float64") if function.__dict__.get("wide") else caller
+    return caller._replace(real=function.__dict__.get("precision", caller.real))
 
 
 def _is_helper(value: object) -> bool:
@@ -125,6 +151,9 @@ def _primitive_name(value: Callable[..., object], variant: Variant) -> str:
 def _named(function: FunctionType, variant: Variant) -> Iterator[tuple[str, Any]]:
     """Yield the globals and captured values that a function uses."""
     code = function.__code__
+    if is_foreign(function):
+        yield from (item for item in function.__globals__.items() if not item[0].startswith("__"))
+        return
     cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
     found = {name: function.__globals__[name] for name in _globals(code, function.__globals__)}
     for name, value in (found | {name: cell.cell_contents for name, cell in cells}).items():

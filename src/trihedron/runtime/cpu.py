@@ -5,18 +5,20 @@ A warm start needs only LLVM's loader: Numba is imported when something must be 
 
 import contextlib
 import ctypes
+import importlib
 import os
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from . import cache as disk
 from .arrays import Place
-from .binding import fingerprint
+from .binding import is_foreign
 from .kernel import Kernel
 from .lang import Variant
 
@@ -78,15 +80,18 @@ class Program:
 
             return compile_kernel(kernel, variant)
 
-        identity = [fingerprint(kernel.body, variant), kernel.rank, kernel.team, processor()]
+        identity = [*kernel.identity(variant), processor()]
         code = disk.fetch(kernel.name, [*identity, version("numba"), version("llvmlite")], build)
+        if is_foreign(kernel.body):  # users' code may call into Numba's own support library
+            importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
-        real = ctypes.c_float if variant.real == "float32" else ctypes.c_double
-        scalars: dict[type, type] = {int: ctypes.c_int64, float: real}
-        kinds = [scalars.get(kind, ctypes.c_void_p) for kind in kernel.parameters]
+        kinds = [
+            ctypes.c_void_p if is_buffer else np.ctypeslib.as_ctypes_type(np.dtype(element))
+            for element, is_buffer in kernel.signature.elements(variant.real)
+        ]
         # Numba's calling convention starts with places for the result and for an exception.
         signature: list[Any] = [ctypes.c_void_p] * 3 + [ctypes.c_int64] * (2 + kernel.rank) + kinds
         address = self._engine.get_function_address(ENTRY)
@@ -98,14 +103,17 @@ class Program:
         claimed = (ctypes.c_int64 * 1)()
         head = (self._unused, self._unused, claimed, max(1, int(_CHUNK_NS / cost_ns)))
         threads = min(thread_count(), count, int(count * cost_ns / _THREAD_NS))
+        failed = 0
         helpers: list[Future[int]] = []
         try:
             with contextlib.suppress(RuntimeError):  # no new threads while Python shuts down
                 for _ in range(threads - 1):
                     helpers.append(_pool().submit(self._loop, *head, _FOREVER, *values))
-            while claimed[0] < count:
-                self._loop(*head, _TURNS, *values)
+            while claimed[0] < count and not failed:
+                failed = self._loop(*head, _TURNS, *values)
         finally:
             if helpers:
                 claimed[0] = count
-                wait([helper for helper in helpers if not helper.cancel()])
+                failed += sum(abs(helper.result()) for helper in helpers if not helper.cancel())
+        if failed:
+            raise RuntimeError("a kernel raised an exception")

@@ -9,9 +9,10 @@ from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
+from numba.extending import overload
 
 from . import lang
-from .binding import bind, define, is_record
+from .binding import bind, define, forwarder, is_generic, is_record
 from .cpu import ENTRY, target_machine
 from .cpu_primitives import PRIMITIVES
 from .kernel import Kernel
@@ -41,7 +42,7 @@ def entry(claimed, chunk, turns, {extents}, {arguments}):
         while left > 0:
             run = min(left, n2 - first)
             for i2 in range(first, first + run):
-                body({index}, {arguments})
+                body({index}, {regrouped})
             left, first, i1 = left - run, 0, i1 + 1
             if i1 == n1:
                 i0, i1 = i0 + 1, 0
@@ -55,19 +56,17 @@ def compile_kernel(kernel: Kernel, variant: Variant) -> bytes:
         extents=", ".join(f"n{axis}" for axis in axes),
         padding="; ".join(f"n{axis} = 1" for axis in range(3 - kernel.rank)),
         index=", ".join(f"i{axis}" for axis in axes),
-        arguments=", ".join(f"a{number}" for number in range(len(kernel.parameters))),
+        arguments=kernel.signature.names,
+        regrouped=kernel.signature.regrouped,
     )
-    entry = define(source, {"body": kernel.body, "atomic_add": lang.atomic_add})
-    kinds = {
-        int: types.int64,
-        float: getattr(types, variant.real),
-        lang.Reals: types.CPointer(getattr(types, variant.real)),
-        lang.Ints: types.CPointer(types.int64),
-        lang.Ints32: types.CPointer(types.int32),
-    }
-    signature = tuple(
-        kinds[kind] for kind in (lang.Ints, *[int] * (2 + kernel.rank), *kernel.parameters)
+    entry = define(
+        source, {"body": kernel.body, **kernel.signature.records, "atomic_add": lang.atomic_add}
     )
+    kinds = [
+        types.CPointer(getattr(types, element)) if is_buffer else getattr(types, element)
+        for element, is_buffer in kernel.signature.elements(variant.real)
+    ]
+    signature = (types.CPointer(types.int64), *[types.int64] * (2 + kernel.rank), *kinds)
     loop = _adopt(entry, variant)
     loop.compile(signature)
     compiled = loop.overloads[signature]
@@ -123,8 +122,25 @@ def _link(library: Any) -> Any:
 @cache
 def _adopt(value: Any, variant: Variant) -> Any:
     if isinstance(value, str):
-        return PRIMITIVES[value]
+        return PRIMITIVES.get(
+            value
+        )  # one that this target lacks is in a branch that it never takes
     if is_record(value):
         return value
+    if is_generic(value):
+        return _overloaded(value, variant)
     bound = bind(value, variant, _adopt)
     return CPUDispatcher(bound, targetoptions=_OPTIONS, pipeline_class=_Pipeline)
+
+
+def _overloaded(choose: Any, variant: Variant) -> Any:
+    """Return a function that calls the helper which `choose` picks for its arguments' types."""
+
+    def handle(*arguments: object) -> None:
+        raise NotImplementedError
+
+    def implement(x: Any, y: Any) -> Any:
+        return forwarder(_adopt(choose(x, y), variant))
+
+    overload(handle, jit_options={"_nrt": False}, strict=False)(implement)
+    return handle

@@ -115,7 +115,7 @@ def _scratch(name: str, element: Any) -> None:
         return block
 
 
-for _name in ("sqrt", "sin", "cos", "rint", "copysign"):
+for _name in ("sqrt", "sin", "cos", "atan2", "rint", "copysign"):
     _wrap_llvm(_name, _name)
 _wrap_llvm("count_bits", "ctpop")
 for _real in (types.float32, types.float64):
@@ -124,6 +124,7 @@ for _real in (types.float32, types.float64):
     _scratch(f"team_reals_{_real}", _real)
 _conversion("int", types.int64)
 _scratch("thread_ints", types.int64)
+_scratch("thread_ints32", types.int32)
 _scratch("team_ints32", types.int32)
 _implement("min", _promoted)(lambda call: call.first_if("<", *call.operands()))
 _implement("max", _promoted)(lambda call: call.first_if(">", *call.operands()))
@@ -171,6 +172,13 @@ def _binade(call: _Call) -> Any:
     )
     masked = call.builder.and_(call.builder.bitcast(x, bits), call.builder.bitcast(exponent, bits))
     return call.builder.bitcast(masked, x.type)
+
+
+@_implement("bits_of", lambda x: types.int64)
+def _bits_of(call: _Call) -> Any:
+    return call.builder.sext(
+        call.builder.bitcast(call.values[0], ir.IntType(call.kinds[0].bitwidth)), I64
+    )
 
 
 @_implement("saturate", _promoted)
@@ -271,8 +279,8 @@ def _least(call: _Call) -> Any:
 
 @_implement("append_if", _nothing)
 def _append_if(call: _Call) -> None:
-    values = call.operand(3, Lanes(types.int32))
-    zeros = ir.Constant(ir.VectorType(I32, WIDTH), None)
+    values = call.operand(3, Lanes(call.kinds[1].dtype))
+    zeros = ir.Constant(values.type, None)
     packed = call.llvm("experimental.vector.compress", values, call.mask(), zeros)
     address = call.builder.gep(call.values[1], [call.operand(2, types.int64)])
     call.builder.store(packed, call.builder.bitcast(address, packed.type.as_pointer()), align=4)

@@ -12,7 +12,6 @@ from typing import Any
 
 from . import cache as disk
 from .arrays import Place
-from .binding import fingerprint
 from .install import installed, missing_cuda
 from .kernel import Kernel
 from .lang import THREADS, Variant, value_on
@@ -25,6 +24,7 @@ except ImportError as error:
 _BLOCK = 128
 _MAX_BLOCKS = 2**31 - 1
 _SLOT_BYTES = 8
+_PACKING = {"int64": "q", "float32": "f4x", "float64": "d"}
 _TOOLKIT = ("nvidia-nvvm", "nvidia-nvjitlink", "nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink-cu12")
 
 
@@ -87,7 +87,7 @@ class Program:
             compiled = compile_kernel(kernel, variant, capability)
             return compiled.symbol.encode() + b"\0" + compiled.cubin
 
-        identity = [fingerprint(kernel.body, variant), kernel.rank, kernel.team, capability]
+        identity = [*kernel.identity(variant), capability]
         stored = disk.fetch(kernel.name, [*identity, _compiler_versions()], build)
         symbol, _, cubin = stored.partition(b"\0")
         _checked(*driver.cuCtxPushCurrent(self._context))
@@ -97,10 +97,12 @@ class Program:
         finally:
             driver.cuCtxPopCurrent()
 
-        scalars = {int: "q", float: "f4x" if variant.real == "float32" else "d"}
-        layout = "q" * kernel.rank + "".join(scalars.get(kind, "Q") for kind in kernel.parameters)
+        elements = kernel.signature.elements(variant.real)
+        layout = "q" * kernel.rank + "".join(
+            "Q" if is_buffer else _PACKING[element] for element, is_buffer in elements
+        )
         self._pack = struct.Struct("=" + layout).pack_into
-        self._arguments = _Arguments(kernel.rank + len(kernel.parameters))
+        self._arguments = _Arguments(kernel.rank + len(elements))
         self._threads = block_size(kernel)
         self._indices_per_block = 1 if kernel.team else self._threads
 

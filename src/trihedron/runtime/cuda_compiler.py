@@ -4,12 +4,12 @@ from functools import cache
 from typing import Any, NamedTuple
 from unittest import mock
 
-from numba_cuda_mlir import compiler, cuda, mlir_optimization, tools, types
+from numba_cuda_mlir import compiler, cuda, extending, mlir_optimization, tools, types
 from numba_cuda_mlir._mlir import ir
 from numba_cuda_mlir._mlir.dialects import func
 
 from . import lang
-from .binding import bind, define, is_record
+from .binding import bind, define, forwarder, is_generic, is_record
 from .cuda import block_size
 from .cuda_primitives import PRIMITIVES, block_count, block_index, register_record
 from .kernel import Kernel
@@ -20,7 +20,7 @@ def {name}({extents}, {arguments}):
     count = {count}
     flat = {first}
     while flat < count:
-        body({index}, {arguments})
+        body({index}, {regrouped})
         flat += {stride}
 """
 _INDEX = {1: "flat", 2: "flat // n1, flat % n1", 3: "flat // n2 // n1, flat // n2 % n1, flat % n2"}
@@ -44,18 +44,18 @@ def compile_kernel(kernel: Kernel, variant: Variant, capability: tuple[int, int]
         first="block_index()" if kernel.team else f"block_index() * {threads} + thread()",
         stride="block_count()" if kernel.team else f"block_count() * {threads}",
         index=_INDEX[kernel.rank],
-        arguments=", ".join(f"a{number}" for number in range(len(kernel.parameters))),
+        arguments=kernel.signature.names,
+        regrouped=kernel.signature.regrouped,
     )
     scope = {"block_index": block_index, "block_count": block_count, "thread": lang.thread}
-    entry = bind(define(source, {"body": kernel.body, **scope}), variant, _adopt)
-    kinds = {
-        int: types.int64,
-        float: getattr(types, variant.real),
-        lang.Reals: types.CPointer(getattr(types, variant.real)),
-        lang.Ints: types.CPointer(types.int64),
-        lang.Ints32: types.CPointer(types.int32),
-    }
-    signature = types.void(*(kinds[kind] for kind in (*[int] * kernel.rank, *kernel.parameters)))
+    entry = bind(
+        define(source, {"body": kernel.body, **kernel.signature.records, **scope}), variant, _adopt
+    )
+    kinds = [
+        types.CPointer(getattr(types, element)) if is_buffer else getattr(types, element)
+        for element, is_buffer in kernel.signature.elements(variant.real)
+    ]
+    signature = types.void(*[types.int64] * kernel.rank, *kinds)
     chip = tools.format_arch(capability)
 
     def current_gpu(as_type: type = str) -> object:
@@ -82,8 +82,25 @@ def _hide_helpers(module: Any) -> None:
 @cache
 def _adopt(value: Any, variant: Variant) -> Any:
     if isinstance(value, str):
-        return PRIMITIVES[value]
+        return PRIMITIVES.get(
+            value
+        )  # one that this target lacks is in a branch that it never takes
     if is_record(value):
         return register_record(value)
+    if is_generic(value):
+        return _overloaded(value, variant)
     bound = bind(value, variant, _adopt)
     return cuda.jit(device=True, inline="never")(bound)
+
+
+def _overloaded(choose: Any, variant: Variant) -> Any:
+    """Return a function that calls the helper which `choose` picks for its arguments' types."""
+
+    def handle(*arguments: object) -> None:
+        raise NotImplementedError
+
+    def implement(x: Any, y: Any) -> Any:
+        return forwarder(_adopt(choose(x, y), variant))
+
+    extending.overload(handle, typing_registry=extending.typing_registry)(implement)
+    return handle

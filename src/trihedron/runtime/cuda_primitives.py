@@ -193,7 +193,7 @@ _arithmetic(
     "abs", "fabsf", "fabs", lambda x: arith.maxsi(x, arith.subi(arith.constant(x.type, 0), x))
 )
 _arithmetic("sqrt", "fsqrt_rn", "dsqrt_rn")
-for _name in ("sin", "cos", "rint", "copysign"):
+for _name in ("sin", "cos", "atan2", "rint", "copysign"):
     _arithmetic(_name, f"{_name}f", _name)
 for _real in (types.float32, types.float64):
     _conversion(f"real_{_real}", _real)
@@ -202,6 +202,7 @@ for _real in (types.float32, types.float64):
 _conversion("int", types.int64)
 _conversion("any_lane", types.boolean)
 _scratch("thread_ints", types.int64, shared=False)
+_scratch("thread_ints32", types.int32, shared=False)
 _scratch("team_ints32", types.int32, shared=True)
 _special_register("lane", "tid.x")
 _special_register("thread", "tid.x")
@@ -228,6 +229,12 @@ def _reciprocal(call: _Call) -> Any:
 def _binade(call: _Call) -> Any:
     x, exponent, bits = call.operand(0), call.constant(math.inf), _integer(call.result.bitwidth)
     return arith.bitcast(x.type, arith.andi(arith.bitcast(bits, x), arith.bitcast(bits, exponent)))
+
+
+@_implement("bits_of", lambda x: types.int64)
+def _bits_of(call: _Call) -> Any:
+    bits = arith.bitcast(_integer(call.kinds[0].bitwidth), call.values[0])
+    return convert(bits, _integer(64), signed=True)
 
 
 @_implement("saturate", _promoted)
@@ -267,6 +274,19 @@ def _store_if(call: _Call, volatile: bool) -> None:
     address = call.address(1, call.operand(2, types.int64))
     _store_when(
         call.operand(0, types.boolean), call.operand(3, call.kinds[1].dtype), address, volatile
+    )
+
+
+@_implement("load4", lambda buffer, offset: types.UniTuple(buffer.dtype, 4))
+def _load4(call: _Call) -> Any:
+    address = llvm.ptrtoint(_integer(64), call.address(0, call.operand(1, types.int64)))
+    words, element = (
+        llvm.StructType.get_literal([_integer(32)] * 4),
+        call.builder.get_mlir_type(call.result.dtype),
+    )
+    four = _ptx("ld.global.nc.v4.b32 {$0, $1, $2, $3}, [$4];", words, "=r,=r,=r,=r,l", address)
+    return tuple(
+        arith.bitcast(element, llvm.extractvalue(_integer(32), four, [k])) for k in range(4)
     )
 
 
@@ -331,7 +351,7 @@ def _append_if(call: _Call) -> None:
     earlier = _ptx("mov.u32 $0, %lanemask_lt;", _integer(32), "=r")
     rank = _count_bits(arith.andi(_ballot(condition), earlier))
     address = call.address(1, arith.addi(call.operand(2, types.int64), rank))
-    _store_when(condition, call.operand(3, types.int32), address)
+    _store_when(condition, call.operand(3, call.kinds[1].dtype), address)
 
 
 @_implement("sync_team", _nothing)

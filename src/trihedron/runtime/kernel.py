@@ -9,7 +9,9 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
-from .lang import Ints, Ints32, Precision, Reals, Variant
+from .binding import fingerprint
+from .lang import Precision, Variant
+from .parameters import Signature
 
 if TYPE_CHECKING:
     from .arrays import Place
@@ -37,8 +39,8 @@ class Program(Protocol):
 class Kernel:
     """A function whose first `rank` parameters are an index, compiled on first use.
 
-    The other parameters are annotated `int`, `float`, `Reals`, `Ints` or `Ints32`. A `team` kernel
-    runs each index on `LANES` lanes together.
+    The other parameters are annotated `int`, `float`, a buffer type of `lang`, or a named tuple of
+    these. A `team` kernel runs each index on `LANES` lanes together.
     """
 
     def __init__(self, body: Callable[..., None], rank: int, team: bool) -> None:
@@ -46,11 +48,10 @@ class Kernel:
         self.rank, self.team = rank, team
         self.name = body.__name__
         names = body.__code__.co_varnames[rank : body.__code__.co_argcount]
-        self.parameters: list[type] = [body.__annotations__[name] for name in names]
+        self.signature = Signature(body.__annotations__[name] for name in names)
+        self._arity = len(self.signature.parameters)
         self._buffers = [
-            rank + position
-            for position, kind in enumerate(self.parameters)
-            if kind in (Reals, Ints, Ints32)
+            rank + k for k, item in enumerate(self.signature.parameters) if item.is_buffer
         ]
         self._programs: dict[tuple[int, Precision], Program] = {}
 
@@ -64,26 +65,35 @@ class Kernel:
     ) -> None:
         """Run the body once for each index of `shape`, in no set order.
 
-        Buffers are contiguous arrays that live at `place`. `cost_ns` estimates one index's time
-        on a CPU core, which decides how the work is shared between threads.
+        A named tuple's fields are passed one by one. Buffers are contiguous arrays that live at
+        `place`, or addresses. `cost_ns` estimates one index's time on a CPU core,
+        which decides how the work is shared between threads.
         """
         count = math.prod(shape)
         if type(count) is not int or not 0 < count <= MAX_INDICES or min(shape) < 0:
-            shape = _checked(shape)
+            shape = checked_shape(shape)
             count = math.prod(shape)
             if not count:
                 return
-        if len(shape) != self.rank or len(arguments) != len(self.parameters):
+        if len(shape) != self.rank or len(arguments) != self._arity:
             raise TypeError(
-                f"{self.name} takes {self.rank} dimensions and {len(self.parameters)} arguments, "
+                f"{self.name} takes {self.rank} dimensions and {self._arity} arguments, "
                 f"got {len(shape)} and {len(arguments)}"
             )
         program = self._programs.get((place.gpu, precision)) or self._load(place, precision)
         values = [*shape, *arguments]
         address = place.address
         for position in self._buffers:
-            values[position] = address(values[position])
+            if type(values[position]) is not int:
+                values[position] = address(values[position])
         program.run(count, values, place, cost_ns)
+
+    def identity(self, variant: Variant) -> list[object]:
+        """Return all that the machine code depends on, besides the compiler and the device."""
+        signature = self.signature
+        records = [(name, record._fields) for name, record in signature.records.items()]  # type: ignore[attr-defined]
+        layout = [self.rank, self.team, signature.parameters, signature.regrouped, records]
+        return [fingerprint(self.body, variant), *layout]
 
     def _load(self, place: "Place", precision: Precision) -> Program:
         with _compiling:
@@ -102,13 +112,21 @@ def kernel(*, rank: int = 1, team: bool = False) -> Callable[[Callable[..., None
     return lambda body: Kernel(body, rank, team)
 
 
-def _checked(shape: tuple[int, ...]) -> tuple[int, ...]:
+def checked_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return a launch's shape as plain integers, or raise to name the dimension at fault."""
     for axis, extent in enumerate(shape):
         if not hasattr(extent, "__index__"):
-            raise TypeError(f"dimension {axis} of a launch must be an integer, got {extent!r}")
+            raise TypeError(
+                f"dimension {axis} of a launch must be an integer from 0 to 2^48, got {extent!r}"
+            )
         if extent < 0:
-            raise ValueError(f"dimension {axis} of a launch must not be negative, got {extent}")
+            raise ValueError(
+                f"dimension {axis} of a launch is negative, {extent}; it must lie from 0 to 2^48"
+            )
     shape = tuple(map(operator.index, shape))
     if math.prod(shape) > MAX_INDICES:
-        raise ValueError(f"a launch has at most 2^48 indices, got shape {shape}")
+        axis = next(k for k in range(len(shape)) if math.prod(shape[: k + 1]) > MAX_INDICES)
+        raise ValueError(
+            f"dimension {axis} takes the launch {shape} past its limit of 2^48 indices"
+        )
     return shape

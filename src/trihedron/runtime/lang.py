@@ -17,6 +17,7 @@ from typing import Literal, NamedTuple, Protocol, TypeVar, cast
 Target = Literal["cpu", "cuda"]
 Precision = Literal["float32", "float64"]
 Number = TypeVar("Number", int, float)
+Constant = TypeVar("Constant", bool, int, float)
 Value = TypeVar("Value")
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -30,6 +31,18 @@ class Buffer(Protocol[Number]):
 
 class Reals(Buffer[float], Protocol):
     """Floats of the launch's precision."""
+
+
+class Floats32(Buffer[float], Protocol):
+    """Floats of 32 bits, whatever the launch's precision."""
+
+
+class Floats64(Buffer[float], Protocol):
+    """Floats of 64 bits, whatever the launch's precision."""
+
+
+class Bytes(Buffer[int], Protocol):
+    """Unsigned bytes, such as those of a boolean array."""
 
 
 class Ints(Buffer[int], Protocol):
@@ -54,14 +67,16 @@ class Setting:
     on: Callable[[Variant], float]
 
 
-def per_target(*, cpu: Number, cuda: Number) -> Number:
+def per_target(*, cpu: Constant, cuda: Constant) -> Constant:
     """Return a kernel constant with one value for each target."""
-    return cast(Number, Setting(lambda variant: cpu if variant.target == "cpu" else cuda))
+    return cast(Constant, Setting(lambda variant: cpu if variant.target == "cpu" else cuda))
 
 
-def per_precision(*, float32: Number, float64: Number) -> Number:
+def per_precision(*, float32: Constant, float64: Constant) -> Constant:
     """Return a kernel constant with one value for each precision."""
-    return cast(Number, Setting(lambda variant: float32 if variant.real == "float32" else float64))
+    return cast(
+        Constant, Setting(lambda variant: float32 if variant.real == "float32" else float64)
+    )
 
 
 def value_on(target: Target, constant: int) -> int:
@@ -73,6 +88,8 @@ LANES = per_target(cpu=16, cuda=32)
 """The number of lanes in a team."""
 THREADS = per_target(cpu=1, cuda=32)
 """The number of threads that run a team's lanes."""
+ON_CPU = per_target(cpu=True, cuda=False)
+"""For the few schedules that differ. The branch that is not taken is never compiled."""
 ROUNDING = per_precision(float32=2.0**-24, float64=2.0**-53)
 """The largest relative error of one rounding."""
 TINY = per_precision(float32=2.0**-120, float64=2.0**-1000)
@@ -89,7 +106,13 @@ def primitive(declaration: Function) -> Function:
 
 def wide(helper: Function) -> Function:
     """Mark a helper that computes in float64, as do all that it calls, in any kernel."""
-    helper.__dict__["wide"] = True
+    helper.__dict__["precision"] = "float64"
+    return helper
+
+
+def narrow(helper: Function) -> Function:
+    """Mark a helper that computes in float32, as do all that it calls, in any kernel."""
+    helper.__dict__["precision"] = "float32"
     return helper
 
 
@@ -132,6 +155,11 @@ def binade(x: float) -> float:
 
 
 @primitive
+def bits_of(x: float) -> int:
+    """Return the bits of a float, as a signed integer."""
+
+
+@primitive
 def rint(x: float) -> float:
     """Round to the nearest whole number, ties to even."""
 
@@ -152,6 +180,11 @@ def cos(x: float) -> float:
 
 
 @primitive
+def atan2(y: float, x: float) -> float:
+    """Return the maths library's angle of a vector, one lane at a time."""
+
+
+@primitive
 def count_bits(x: int) -> int:
     """Return the number of set bits."""
 
@@ -167,6 +200,11 @@ def select(condition: bool, if_true: Value, if_false: Value) -> Value:
 @primitive
 def store_if(condition: bool, buffer: Buffer[Number], offset: int, value: Number) -> None:
     """Write `buffer[offset]` in the lanes where `condition` holds."""
+
+
+@primitive
+def load4(buffer: Buffer[Number], offset: int) -> tuple[Number, Number, Number, Number]:
+    """Read four 32-bit numbers at once, on CUDA only. They are aligned, and no kernel writes them."""
 
 
 @primitive
@@ -192,6 +230,11 @@ def thread_reals(count: int) -> Reals:
 @primitive
 def thread_ints(count: int) -> Ints:
     """Return uninitialised integers that belong to this thread. `count` is a constant."""
+
+
+@primitive
+def thread_ints32(count: int) -> Ints32:
+    """Return uninitialised 32-bit integers that belong to this thread. `count` is a constant."""
 
 
 # Teams
@@ -243,7 +286,7 @@ def least(x: Number) -> Number:
 
 
 @primitive
-def append_if(condition: bool, queue: Ints32, length: int, value: int) -> None:
+def append_if(condition: bool, queue: Buffer[Number], length: int, value: Number) -> None:
     """Pack the values of the lanes that meet the condition into `queue`, from `length` on.
 
     The queue needs room for `LANES` more values.

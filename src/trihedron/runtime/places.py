@@ -13,7 +13,7 @@ from .radix import stable_order
 
 Array: TypeAlias = Any
 """A NumPy, PyTorch, CuPy or JAX array. Lists count as NumPy."""
-Element: TypeAlias = Literal["float32", "float64", "int32", "int64"]
+Element: TypeAlias = Literal["float32", "float64", "int32", "int64", "bool"]
 
 HOST = -1
 """The `gpu` of arrays in main memory."""
@@ -32,9 +32,10 @@ class Place:
     def __init__(self, gpu: int) -> None:
         self.gpu = gpu
         self.target: Target = "cpu" if gpu == HOST else "cuda"
+        self.device = "cpu" if gpu == HOST else f"cuda:{gpu}"
 
     def __str__(self) -> str:
-        return f"a {self.library} array on {'cpu' if self.gpu == HOST else f'cuda:{self.gpu}'}"
+        return f"a {self.library} array on {self.device}"
 
     def adopt(self, array: Array) -> Array:
         """Return a NumPy array, or one of the caller's kind, as one of the caller's kind."""
@@ -52,6 +53,10 @@ class Place:
         """Return an array that kernels can read, copying only when type or layout need it."""
         array = np.asarray(array, element, order="C")
         return array if array.flags.aligned else array.copy()
+
+    def share(self, array: Array) -> Array:
+        """Return another library's array on this GPU as a working array, without a copy."""
+        raise NotImplementedError
 
     def give(self, array: Array) -> Array:
         """Return a working array as the caller's kind."""
@@ -72,6 +77,17 @@ class Place:
     def address(self, array: Array) -> int:
         """Return where a working array starts."""
         return array.__array_interface__["data"][0]  # type: ignore[no-any-return]
+
+    def layout(self, array: Array) -> tuple[str, tuple[int, ...], bool]:
+        """Return a working array's type name, its strides in elements, and if it is writable."""
+        if not (array.dtype.isnative and getattr(array.flags, "aligned", True)):
+            return "unaligned", (), False
+        strides = tuple(step // array.itemsize for step in array.strides)
+        return (
+            array.dtype.name,
+            strides,
+            getattr(array.flags, "writeable", True) and self.library != "JAX",
+        )
 
     def stream(self) -> int:
         """Return the caller's current CUDA stream."""
@@ -107,7 +123,7 @@ class TorchHost(Place):
 
     def adopt(self, array: Array) -> Array:
         if isinstance(array, np.ndarray):
-            return self.give(array.astype(array.dtype.newbyteorder("="), order="C"))
+            return self.give(_native(array))
         return array
 
     def to_numpy(self, array: Array) -> Array:
@@ -137,10 +153,15 @@ class TorchCuda(Place):
         self._types = {name: getattr(torch, name) for name in get_args(Element)}
 
     def adopt(self, array: Array) -> Array:
-        return self._torch.as_tensor(array, device=self._device)
+        return self._torch.as_tensor(
+            _native(array) if isinstance(array, np.ndarray) else array, device=self._device
+        )
+
+    def share(self, array: Array) -> Array:
+        return self._torch.from_dlpack(array)
 
     def to_numpy(self, array: Array) -> Array:
-        return array.numpy(force=True)
+        return (array.float() if array.dtype is self._torch.bfloat16 else array).numpy(force=True)
 
     def view(self, array: Array) -> Array:
         return array.detach()
@@ -161,6 +182,9 @@ class TorchCuda(Place):
 
     def address(self, array: Array) -> int:
         return array.data_ptr()  # type: ignore[no-any-return]
+
+    def layout(self, array: Array) -> tuple[str, tuple[int, ...], bool]:
+        return str(array.dtype).removeprefix("torch."), array.stride(), True
 
     def stream(self) -> int:
         # `torch.cuda.current_stream` builds an object, which takes longer than the launch.
@@ -196,6 +220,10 @@ class CuPy(Place):
     def adopt(self, array: Array) -> Array:
         with self._selected():
             return self._cupy.asarray(array)
+
+    def share(self, array: Array) -> Array:
+        with self._selected():
+            return self._cupy.from_dlpack(array)
 
     def to_numpy(self, array: Array) -> Array:
         return array.get()
@@ -265,7 +293,7 @@ class JaxCuda(CuPy):
         return self.give(super().adopt(array)) if isinstance(array, np.ndarray) else array
 
     def to_numpy(self, array: Array) -> Array:
-        return np.asarray(array)
+        return self.view(array).get()
 
     def view(self, array: Array) -> Array:
         if isinstance(array, self._cupy.ndarray):
@@ -280,6 +308,12 @@ class JaxCuda(CuPy):
             # JAX may reuse the inputs' memory as soon as the call returns.
             self._cupy.cuda.get_current_stream().synchronize()
             return sys.modules["jax"].dlpack.from_dlpack(array)
+
+
+def _native(array: Array) -> Array:
+    """Return a copy that PyTorch can take and compute on."""
+    wide_unsigned = array.dtype.kind == "u" and array.itemsize > 1
+    return array.astype(np.int64 if wide_unsigned else array.dtype.newbyteorder("="), order="C")
 
 
 def _check_fits_memory(shape: tuple[int, ...], element: Element) -> None:

@@ -1,0 +1,249 @@
+"""PLY files: ASCII or binary, with any elements and properties."""
+
+import re
+import struct
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..geometry.mesh import Mesh
+from .polygons import triangulate
+from .text_meshes import numbers
+
+_TYPES = {
+    "char": "i1",
+    "uchar": "u1",
+    "short": "i2",
+    "ushort": "u2",
+    "int": "i4",
+    "uint": "u4",
+    "float": "f4",
+    "double": "f8",
+}
+_TYPES |= {np.dtype(code).name: code for code in (*_TYPES.values(), "i8", "u8")}
+_BYTE_ORDERS = {"ascii": None, "binary_little_endian": "<", "binary_big_endian": ">"}
+
+
+class _Property(NamedTuple):
+    """`counter` is the type of a list's length, and None for a single number."""
+
+    name: str
+    kind: str
+    counter: str | None
+
+
+class _Element(NamedTuple):
+    name: str
+    rows: int
+    properties: list[_Property]
+
+
+class Ragged(NamedTuple):
+    """A list property: each row's length, and all the rows' values."""
+
+    sizes: NDArray[Any]
+    values: NDArray[Any]
+
+
+def read_elements(data: bytes) -> dict[str, dict[str, Any]]:
+    """Return each element's properties, as arrays or as `Ragged`."""
+    order, elements, offset = _read_header(data)
+    if order is None:
+        # Text becomes a run of float64, and is then read as a binary file is.
+        data, offset = numbers(data[offset:].split()).tobytes(), 0
+    found = {}
+    for element in elements:
+        stored = [
+            _Property(
+                p.name,
+                order + p.kind if order else "f8",
+                p.counter and (order + p.counter if order else "f8"),
+            )
+            for p in element.properties
+        ]
+        columns, offset = _read_element(data, offset, element._replace(properties=stored))
+        found[element.name] = {
+            p.name: column if p.counter else column.astype(p.kind)
+            for p, column in zip(element.properties, columns, strict=True)
+        }
+    return found
+
+
+def _read_header(data: bytes) -> tuple[str | None, list[_Element], int]:
+    start = re.match(rb"(?:\xef\xbb\xbf)?\s*ply[ \t]*(\r\n|\r|\n)", data, re.I)
+    if not start:
+        raise ValueError("it does not start with 'ply'")
+    # Binary data may itself begin with a line feed, so the last line ends as the first does.
+    end = re.search(rb"[\r\n][ \t]*end_header[ \t]*(?:" + start[1] + rb"|\r\n|\n|\Z)", data, re.I)
+    if not end:
+        raise ValueError("it is cut off: the header has no end_header")
+    order, elements = "", []
+    for line in data[start.end() : end.start()].decode("latin-1").lower().splitlines():
+        match line.split():
+            case ["format", name, _] if name in _BYTE_ORDERS:
+                order = _BYTE_ORDERS[name]
+            case ["element", name, rows] if rows.isdecimal():
+                elements.append(_Element(name, int(rows), []))
+            case ["property", kind, name] if elements and kind in _TYPES:
+                elements[-1].properties.append(_Property(name, _TYPES[kind], None))
+            case ["property", "list", counter, kind, name] if (
+                elements and {counter, kind} <= _TYPES.keys()
+            ):
+                elements[-1].properties.append(_Property(name, _TYPES[kind], _TYPES[counter]))
+            case ["format" | "element" | "property", *_]:
+                raise ValueError(f"cannot read the header line {line[:80]!r}")
+    if order == "":
+        raise ValueError("the header has no format line")
+    return order, elements, end.end()
+
+
+def _read_element(data: bytes, offset: int, element: _Element) -> tuple[list[Any], int]:
+    """Return an element's columns, and where the next element starts."""
+    least = sum(np.dtype(p.counter or p.kind).itemsize for p in element.properties)
+    if offset + element.rows * least > len(data):
+        raise _cut_off(element)
+    if not element.properties:
+        return [], offset
+    # Usually every row's lists are as long as the first row's.
+    starts, _ = _walk(data, offset, element._replace(rows=min(element.rows, 1)))
+    fields: list[Any] = []
+    for k, p in enumerate(element.properties):
+        size = starts[k][0][1] if element.rows else 0
+        fields += (
+            [(f"n{k}", p.counter), (f"v{k}", p.kind, (size,))] if p.counter else [(f"v{k}", p.kind)]
+        )
+    end = offset + element.rows * np.dtype(fields).itemsize
+    if end <= len(data):
+        table = np.frombuffer(data, fields, element.rows, offset)
+        lists = [k for k, p in enumerate(element.properties) if p.counter]
+        if all((table[f"n{k}"] == table[f"v{k}"].shape[1]).all() for k in lists):
+            return [
+                Ragged(table[f"n{k}"], table[f"v{k}"].ravel()) if k in lists else table[f"v{k}"]
+                for k in range(len(element.properties))
+            ], end
+    starts, end = _walk(data, offset, element)
+    return [
+        _gather(data, p, np.array(found))
+        for p, found in zip(element.properties, starts, strict=True)
+    ], end
+
+
+def _walk(data: bytes, offset: int, element: _Element) -> tuple[list[list[tuple[int, int]]], int]:
+    """Return, for each property, where each row's values start and how many there are."""
+    found: list[list[tuple[int, int]]] = [[] for _ in element.properties]
+    steps = [
+        (_length_reader(p.counter), np.dtype(p.kind).itemsize, own)
+        for p, own in zip(element.properties, found, strict=True)
+    ]
+    for _ in range(element.rows):
+        for counter, width, own in steps:
+            size = 1
+            if counter:
+                if offset + counter.size > len(data):
+                    raise _cut_off(element)
+                size, offset = counter.unpack_from(data, offset)[0], offset + counter.size
+                if not (size >= 0 and size % 1 == 0):
+                    raise ValueError(
+                        f"a list of the element {element.name!r} has the length {size}"
+                    )
+            own.append((offset, int(size)))
+            offset += int(size) * width
+    if offset > len(data):
+        raise _cut_off(element)
+    return found, offset
+
+
+def _length_reader(kind: str | None) -> struct.Struct | None:
+    if kind is None:
+        return None
+    code = (
+        {"l": "q", "L": "Q"}.get(np.dtype(kind).char, np.dtype(kind).char)
+        if kind[-1] == "8"
+        else np.dtype(kind).char
+    )
+    return struct.Struct((kind[0] if kind[0] in "<>" else "=") + code)
+
+
+def _gather(data: bytes, p: _Property, found: NDArray[Any]) -> Any:
+    (starts, sizes), width = found.T, np.dtype(p.kind).itemsize
+    places = (
+        np.repeat(starts - (np.cumsum(sizes) - sizes) * width, sizes)
+        + np.arange(sizes.sum()) * width
+    )
+    values = np.ndarray((len(data) - width + 1,), p.kind, data, strides=(1,))[places]
+    return Ragged(sizes, values) if p.counter else values
+
+
+def _cut_off(element: _Element) -> ValueError:
+    return ValueError(
+        f"it is cut off, or its header is wrong: it does not hold {element.rows:,} of the element {element.name!r}"
+    )
+
+
+def read_ply(data: bytes) -> Mesh:
+    elements = read_elements(data)
+    if "tristrips" in elements:
+        raise ValueError("its faces are triangle strips, which are not supported")
+    vertex, face = elements.get("vertex", {}), elements.get("face", {})
+
+    def columns(*names: str) -> Any:
+        present = all(isinstance(vertex.get(name), np.ndarray) for name in names)
+        return np.stack([vertex[name] for name in names], 1) if present else None
+
+    vertices = columns("x", "y", "z")
+    if vertices is None:
+        raise ValueError("it has no vertex element with x, y and z")
+    vertices = vertices if vertices.dtype.kind == "f" else vertices.astype(np.float64)
+    faces = face.get(
+        "vertex_indices",
+        face.get("vertex_index", None if face else Ragged(np.empty(0), np.empty(0))),
+    )
+    if not isinstance(faces, Ragged):
+        raise ValueError("its face element has no list named vertex_indices")
+    channels = ("red", "green", "blue")
+    choices = (
+        columns(*channels, "alpha"),
+        columns(*channels),
+        columns(*(f"diffuse_{c}" for c in channels)),
+        columns("r", "g", "b"),
+    )
+    colors = next((choice for choice in choices if choice is not None), None)
+    if colors is not None and colors.dtype == np.uint16:
+        colors = colors / np.float32(65535)
+    elif colors is not None and colors.dtype.kind != "f":
+        colors = colors.astype(np.uint8)
+    return Mesh(vertices, triangulate(vertices, *faces), columns("nx", "ny", "nz"), colors)
+
+
+def write_ply(file: BinaryIO, mesh: Mesh) -> None:
+    groups = [
+        (("x", "y", "z"), mesh.vertices),
+        (("nx", "ny", "nz"), mesh.normals),
+        (("red", "green", "blue", "alpha"), mesh.colors),
+    ]
+    columns = {
+        name: column
+        for names, array in groups
+        if array is not None
+        for name, column in zip(names, array.T, strict=False)
+    }
+    names = {code: name for name, code in reversed(_TYPES.items())}
+    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(mesh.vertices)}"]
+    header += [f"property {names[column.dtype.str[1:]]} {name}" for name, column in columns.items()]
+    header += [
+        f"element face {len(mesh.triangles)}",
+        "property list uchar int vertex_indices",
+        "end_header\n",
+    ]
+    file.write("\n".join(header).encode())
+    vertices = np.empty(
+        len(mesh.vertices),
+        [(name, column.dtype.newbyteorder("<")) for name, column in columns.items()],
+    )
+    for name, column in columns.items():
+        vertices[name] = column
+    faces = np.empty(len(mesh.triangles), [("size", "u1"), ("corners", "<i4", (3,))])
+    faces["size"], faces["corners"] = 3, mesh.triangles
+    file.write(vertices.tobytes())
+    file.write(faces.tobytes())

@@ -1,0 +1,124 @@
+"""One query's arguments, broadcast together and brought to the scene's device."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..runtime.arrays import HOST, NUMPY, Array, Place, locate, moved, namespace, precision_of
+from ..runtime.lang import Precision
+from ..runtime.places import Element
+from .layout import EVERY_GROUP
+
+_TAILS = {
+    "origins": (3,),
+    "directions": (3,),
+    "points": (3,),
+    "world_from_camera": (4, 4),
+    "world_from_sensor": (4, 4),
+}
+_LABELS = {"group": EVERY_GROUP, "ignore": -1}
+
+
+class Batch:
+    """`place` is where results are made: the arguments' library, if they are on the scene's device.
+
+    The launch's precision is that of the first argument, which holds the positions.
+    """
+
+    def __init__(self, home: Place, moves: bool, **arguments: Any) -> None:
+        self._arrays: dict[str, tuple[Place, Array]] = {}
+        self._constants: dict[str, float] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        for name, value in arguments.items():
+            if name in _LABELS and value is None:
+                self._constants[name] = _LABELS[name]
+            elif name not in _TAILS and isinstance(value, int if name in _LABELS else int | float):
+                self._constants[name] = value
+            else:
+                self._add(name, value)
+        self.place = self._choose_place(home, moves, arguments)
+        try:
+            self.shape: tuple[int, ...] = np.broadcast_shapes(*self._shapes.values())
+        except ValueError:
+            found = ", ".join(f"{name} {shape}" for name, shape in self._shapes.items())
+            raise ValueError(f"the leading shapes must broadcast, got {found}") from None
+        self.count = math.prod(self.shape)
+        name, (_, first) = next(iter(self._arrays.items()))
+        self.precision: Precision = precision_of(name, first.dtype)
+
+    def _add(self, name: str, value: Any) -> None:
+        place, array = locate(name, value)
+        precision_of(name, array.dtype)
+        tail = _TAILS.get(name, ())
+        array = array.reshape(0, 3) if tuple(array.shape) == (0,) and tail == (3,) else array
+        lead = len(array.shape) - len(tail)
+        if lead < 0 or tuple(array.shape[lead:]) != tail:
+            raise ValueError(
+                f"{name} must have shape (..., {', '.join(map(str, tail))}), got {tuple(array.shape)}"
+            )
+        if name in _LABELS and "int" not in str(array.dtype):
+            raise TypeError(f"{name} must hold integers, got {array.dtype}")
+        self._arrays[name], self._shapes[name] = (place, array), tuple(array.shape[:lead])
+
+    def _choose_place(self, home: Place, moves: bool, arguments: dict[str, Any]) -> Place:
+        chosen = None
+        for name, (place, _) in self._arrays.items():
+            # Poses, lists and single values may stay on the host.
+            is_bulk = (
+                _TAILS.get(name) == (3,)
+                and self._shapes[name]
+                and hasattr(arguments[name], "dtype")
+            )
+            if place.gpu == home.gpu:
+                if place is not NUMPY and chosen in (None, NUMPY):
+                    chosen = place
+                elif is_bulk:
+                    chosen = chosen or place
+            elif not moves and (is_bulk or place.gpu != HOST):
+                raise ValueError(
+                    f"{name} must be on the scene's device, {home.device}, got {place}; a Scene made with device= moves its arguments"
+                )
+        return chosen or home
+
+    def full(self, name: str, element: Element) -> Array:
+        """Return an argument with one item of a given type for each query."""
+        source, array = self._arrays[name]
+        array = moved(array, source, self.place)
+        if math.prod(self._shapes[name]) != self.count:
+            array = namespace(array).broadcast_to(array, (*self.shape, *_TAILS.get(name, ())))
+        return self.place.take(array, element)
+
+    def array(self, name: str) -> Array:
+        """Return an argument with one item for each query."""
+        return self.full(name, self.precision)
+
+    def vectors(self, name: str) -> tuple[Array, int]:
+        """Return the fields of a `Vectors`."""
+        if math.prod(self._shapes[name]) == 1:
+            source, array = self._arrays[name]
+            return self.place.take(moved(array, source, self.place), self.precision), 0
+        return self.array(name), 3
+
+    def limits(self) -> list[Any]:
+        """Return the fields of a `Limits`."""
+        return self._columns(("t_min", "t_max"), self.precision)
+
+    def sights(self) -> list[Any]:
+        """Return the fields of a `Sights`."""
+        return self._columns(("group", "ignore"), "int64")
+
+    def _columns(self, names: tuple[str, str], element: Element) -> list[Any]:
+        fields: list[Any] = []
+        for name in names:
+            constant = self._constants.get(name)
+            if constant is None:
+                fields += [self.full(name, element), 1, 0]
+            else:
+                too_large = element == "float32" and abs(constant) > 3e38
+                fields += [0, 0, math.copysign(math.inf, constant) if too_large else constant]
+        return fields
+
+    def result(self, element: Element, *tail: int) -> Array:
+        """Return an array with one item for each query."""
+        return self.place.empty((*self.shape, *tail), element)

@@ -1,0 +1,225 @@
+"""A scene's posed copies of its meshes, and the trees over them."""
+
+import numpy as np
+
+from ..geometry.bounds import Bounds, nowhere, union, write_bounds
+from ..geometry.vectors import (
+    Mat3,
+    Vec3,
+    absolute,
+    add,
+    cofactors,
+    dot,
+    highest,
+    largest,
+    project,
+    read,
+    scale,
+    step,
+    sub,
+    write,
+)
+from ..runtime.arrays import Array
+from ..runtime.kernel import kernel
+from ..runtime.lang import ROUNDING, Floats32, Floats64, Ints, Ints32, select, wide
+from ..runtime.places import Element
+from ..spatial.bvh import NOTHING, build_bvh, leaf_packs, node_bounds, padded, refit
+from .layout import (
+    PACK,
+    PLACEMENT,
+    SceneData,
+    is_within_reach,
+    position_of,
+    world_from_mesh,
+)
+from .meshes import Meshes, triangle_bounds
+from .tracing import Surface
+
+_NAN = float("nan")
+_REFITS = 16
+"""Refits wear a tree down as instances wander, so it is built again after this many."""
+
+
+class Instances:
+    """`mesh` and `group` are NumPy arrays with one integer for each instance. -1 is all groups."""
+
+    def __init__(self, meshes: Meshes, mesh: Array, group: Array, poses: Array) -> None:
+        self.meshes, self.mesh, self.group = meshes, mesh, group
+        place = self.place = meshes.place
+        self.count, self.groups = len(mesh), int(group.max(initial=-1)) + 1
+        starts = np.array(meshes.triangle_starts)
+        self.table = self._put(np.stack([meshes.roots[mesh], starts[mesh], mesh], 1), "int32")
+        self.placements = place.zeros((max(self.count, 1), PLACEMENT), "float32")
+
+        # Each instance is an item of the tree of all, and of its group's if there are groups.
+        numbers = np.arange(self.count)
+        segments = np.concatenate([0 * group, group + 2]) if self.groups else 0 * group
+        self._instance_of_item = self._put(np.tile(numbers, 2) if self.groups else numbers, "int64")
+        self._segments, self._filled = self._put(segments, "int64"), np.unique(segments)
+        self._refits_left = 0
+        self.move(poses)
+        self._refits_left = 0  # poses are often placeholders until the first update
+
+    def _put(self, array: Array, element: Element) -> Array:
+        return self.place.take(self.place.adopt(array), element)
+
+    def move(self, poses: Array) -> None:
+        """Place the instances by a float64 working array of poses, and bring the trees up to date."""
+        place, meshes, items = self.place, self.meshes, len(self._segments)
+        self.poses = poses
+        if meshes.origins_changed:
+            self._origins, meshes.origins_changed = self._put(meshes.origins, "float64"), False
+        place_instance.launch(
+            place,
+            "float32",
+            (self.count,),
+            poses,
+            self._origins,
+            self.table,
+            self.placements,
+            cost_ns=40.0,
+        )
+
+        def bounds(room: int) -> Array:
+            out = place.empty((room, 6), "float32")
+            arguments = (
+                meshes.bvh.nodes,
+                meshes.bvh.items,
+                *meshes.surface,
+                self.table,
+                self.placements,
+            )
+            bound_instance.launch(
+                place, "float32", (items,), *arguments, self._instance_of_item, out, cost_ns=40.0
+            )
+            return out
+
+        if self._refits_left == 0:
+            segments = self._segments if self.groups else None
+            self._bvh = build_bvh(
+                place, bounds(2 * items), items, segments, len(self._filled), 1, 1
+            )
+            roots = np.full(2 + self.groups, NOTHING)
+            roots[self._filled] = place.to_numpy(self._bvh.roots)
+            roots[1] = roots[1] if self.groups else roots[0]
+            self._roots = self._put(roots, "int32")
+            self._items = place.take(
+                place.rows(self._instance_of_item, place.take(self._bvh.items, "int64")), "int32"
+            )
+            self._refits_left = _REFITS
+        self._refits_left -= 1
+        refit(place, self._bvh, bounds(items))
+
+    def scene_data(self) -> SceneData:
+        """Return the scene by its buffers' addresses, which hold until the next `move`."""
+        meshes, top = self.meshes, self._bvh.nodes
+        buffers = (
+            meshes.bvh.nodes,
+            meshes.bvh.nodes,
+            meshes.corners,
+            meshes.bvh.items,
+            top,
+            top,
+            self._items,
+            self._roots,
+        )
+        address = self.place.address
+        return SceneData._make(
+            [*map(address, buffers), self.groups, address(self.placements), address(self.table)]
+        )
+
+
+@kernel()
+def place_instance(
+    number: int, poses: Floats64, origins: Floats64, table: Ints32, placements: Floats32
+) -> None:
+    _write_placement(
+        poses, 16 * number, origins, 3 * table[3 * number + 2], placements, PLACEMENT * number
+    )
+
+
+@wide
+def _write_placement(
+    poses: Floats64, k: int, origins: Floats64, mesh: int, out: Floats32, cell: int
+) -> None:
+    """Write an instance's floats. A pose that cannot be inverted gets a NaN inverse: it is absent."""
+    rows = Mat3(read(poses, k), read(poses, k + 4), read(poses, k + 8))
+    origin = add(
+        project(rows, read(origins, mesh)), Vec3(poses[k + 3], poses[k + 7], poses[k + 11])
+    )
+    inverse = cofactors(_transposed(rows))
+    factor = 1.0 / dot(rows.u, Vec3(inverse.u.x, inverse.v.x, inverse.w.x))
+    inverse = Mat3(scale(inverse.u, factor), scale(inverse.v, factor), scale(inverse.w, factor))
+    # Gershgorin's bound on the inverse's largest stretch. It is exact for a turn with a scale.
+    ones = Vec3(1.0, 1.0, 1.0)
+    sums = Vec3(
+        dot(absolute(project(inverse, inverse.u)), ones),
+        dot(absolute(project(inverse, inverse.v)), ones),
+        dot(absolute(project(inverse, inverse.w)), ones),
+    )
+    sound = (
+        is_within_reach(origin)
+        & (sums.x + sums.y + sums.z < 1e24)
+        & (largest(absolute(rows.u)) + largest(absolute(rows.v)) + largest(absolute(rows.w)) < 1e12)
+    )
+    position = position_of(select(sound, origin, Vec3(0.0, 0.0, 0.0)))
+    write(out, cell, position.high)
+    write(out, cell + 3, position.low)
+    write(out, cell + 6, select(sound, inverse.u, Vec3(_NAN, _NAN, _NAN)))
+    write(out, cell + 9, inverse.v)
+    write(out, cell + 12, inverse.w)
+    write(out, cell + 15, rows.u)
+    write(out, cell + 18, rows.v)
+    write(out, cell + 21, rows.w)
+    out[cell + 24] = 0.99999 / largest(sums)
+
+
+def _transposed(m: Mat3) -> Mat3:
+    return Mat3(Vec3(m.u.x, m.v.x, m.w.x), Vec3(m.u.y, m.v.y, m.w.y), Vec3(m.u.z, m.v.z, m.w.z))
+
+
+@kernel()
+def bound_instance(
+    item: int,
+    nodes: Floats32,
+    items: Ints32,
+    surface: Surface,
+    table: Ints32,
+    placements: Floats32,
+    instances: Ints,
+    out: Floats32,
+) -> None:
+    """Bound an instance about the first instance's origin."""
+    instance = instances[item]
+    root, own, cell = int(table[3 * instance]), nowhere(), PLACEMENT * instance
+    if root >= 0:
+        own = node_bounds(nodes, root)
+    elif root != NOTHING:
+        start, stop = leaf_packs(root)
+        for slot in range(start * PACK, stop * PACK):
+            if items[slot] >= 0:
+                own = union(own, triangle_bounds(surface, int(items[slot])))
+    own, rows = padded(own), world_from_mesh(placements, instance)
+    shift = add(
+        sub(read(placements, cell), read(placements, 0)),
+        sub(read(placements, cell + 3), read(placements, 3)),
+    )
+    centre = add(project(rows, scale(add(own.low, own.high), 0.5)), shift)
+    spans = Mat3(absolute(rows.u), absolute(rows.v), absolute(rows.w))
+    # The terms of the centre may cancel, and leave their rounding behind.
+    error = (
+        16
+        * ROUNDING
+        * largest(
+            add(project(spans, highest(absolute(own.low), absolute(own.high))), absolute(shift))
+        )
+    )
+    reach = step(project(spans, scale(sub(own.high, own.low), 0.5)), Vec3(1.0, 1.0, 1.0), error)
+    present = (
+        is_within_reach(centre)
+        & is_within_reach(reach)
+        & (placements[cell + 6] == placements[cell + 6])
+    )
+    write_bounds(
+        out, item, select(present, Bounds(sub(centre, reach), add(centre, reach)), nowhere())
+    )

@@ -1,0 +1,182 @@
+"""All of a scene's meshes in one set of buffers, with a tree for each."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from ..geometry.bounds import Bounds, nowhere, write_bounds
+from ..geometry.mesh import Mesh
+from ..geometry.vectors import Mat3, Vec3, highest, lowest, read, sub, write
+from ..runtime.arrays import Array, Place, locate, moved, precision_of
+from ..runtime.kernel import kernel
+from ..runtime.lang import Floats32, Ints, Ints32, Reals, select, value_on
+from ..spatial.bvh import NOTHING, build_bvh, refit
+from .layout import LEAF_SIZE, PACK, PACK_FIELDS, is_within_reach, rounded
+from .tracing import Surface, read_triangle
+
+_SAMPLE = 64
+_NAN = float("nan")
+
+
+class Meshes:
+    """`vertex_starts` and `triangle_starts` say where each mesh begins, and end with the totals."""
+
+    def __init__(self, place: Place, meshes: Sequence[Mesh]) -> None:
+        self.place = place
+        self.vertex_starts = [0, *accumulate(len(mesh.vertices) for mesh in meshes)]
+        self.triangle_starts = [0, *accumulate(len(mesh.triangles) for mesh in meshes)]
+        self.count = self.triangle_starts[-1]
+        if self.vertex_starts[-1] >= 2**31:
+            raise ValueError(
+                f"a scene holds fewer than 2^31 vertices, got {self.vertex_starts[-1]:,}"
+            )
+        self.vertices = place.empty((self.vertex_starts[-1], 3), "float32")
+        self.triangles = place.empty((self.count, 3), "int32")
+        self.mesh_of_triangle = place.empty((self.count,), "int64")
+        self.origins, self.is_wide = np.zeros((len(meshes), 3)), [False] * len(meshes)
+        self.origins_changed = True
+        for number, mesh in enumerate(meshes):
+            self.set_vertices(number, mesh.vertices)
+            triangles = place.take(
+                moved(mesh.triangles, locate("triangles", mesh.triangles)[0], place), "int64"
+            )
+            starts = (self.triangle_starts[number], self.vertex_starts[number])
+            copy_triangle.launch(
+                place,
+                "float32",
+                (len(triangles),),
+                triangles,
+                self.triangles,
+                self.mesh_of_triangle,
+                number,
+                *starts,
+                cost_ns=2.0,
+            )
+
+        filled = np.flatnonzero(np.diff(self.triangle_starts))
+        segments = self.mesh_of_triangle if len(filled) > 1 else None
+        sizes = (value_on(place.target, LEAF_SIZE), value_on(place.target, PACK))
+        self.bvh = build_bvh(
+            place, self._bounds(2 * self.count), self.count, segments, len(filled), *sizes
+        )
+        self.roots = np.full(len(meshes), NOTHING, np.int32)
+        self.roots[filled] = place.to_numpy(self.bvh.roots)
+        self.corners = place.empty(
+            (len(self.bvh.items) * value_on(place.target, PACK_FIELDS),), "float32"
+        )
+        self.refit()
+
+    @property
+    def surface(self) -> Surface:
+        return Surface(self.vertices, self.triangles)
+
+    def set_vertices(self, number: int, vertices: Array) -> None:
+        """Store one mesh's vertices. `refit` must follow."""
+        place = self.place
+        source, vertices = locate("vertices", vertices)
+        precision, (start, stop) = (
+            precision_of("vertices", vertices.dtype),
+            self.vertex_starts[number : number + 2],
+        )
+        if tuple(vertices.shape) != (stop - start, 3):
+            raise ValueError(
+                f"vertices must have shape ({stop - start}, 3), got {tuple(vertices.shape)}"
+            )
+        vertices = place.take(moved(vertices, source, place), precision)
+        origin = _origin(place.to_numpy(vertices[:: len(vertices) // _SAMPLE + 1]))
+        self.origins_changed = True
+        self.origins[number], self.is_wide[number] = origin, precision == "float64"
+        copy_vertex.launch(
+            place,
+            precision,
+            (len(vertices),),
+            vertices,
+            *origin.tolist(),
+            self.vertices,
+            start,
+            cost_ns=1.0,
+        )
+
+    def refit(self) -> None:
+        """Bring the trees and their copies of the triangles up to date with the vertices."""
+        refit(self.place, self.bvh, self._bounds(self.count))
+        arguments = (*self.surface, self.bvh.items, self.corners)
+        fill_slot.launch(self.place, "float32", (len(self.bvh.items),), *arguments)
+
+    def on_host(self) -> list[Mesh]:
+        """Return the meshes as they now are."""
+        vertices, triangles = (
+            self.place.to_numpy(self.vertices),
+            self.place.to_numpy(self.triangles),
+        )
+        meshes = []
+        for k, origin in enumerate(self.origins):
+            (v0, v1), (t0, t1) = self.vertex_starts[k : k + 2], self.triangle_starts[k : k + 2]
+            own = (vertices[v0:v1] + origin).astype(np.float64 if self.is_wide[k] else np.float32)
+            meshes.append(Mesh(own, triangles[t0:t1] - v0))
+        return meshes
+
+    def _bounds(self, room: int) -> Array:
+        bounds = self.place.empty((room, 6), "float32")
+        bound_triangle.launch(self.place, "float32", (self.count,), *self.surface, bounds)
+        return bounds
+
+
+def _origin(sample: Array) -> Array:
+    """Return a point to measure a mesh from: one of its own coordinates, or 0 if it is near 0."""
+    sample = sample[np.isfinite(sample).all(1)]
+    if not len(sample):
+        return np.zeros(3)
+    middle = np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
+    return np.where(np.abs(middle) > 4 * np.median(np.abs(sample - middle).max(1)), middle, 0.0)
+
+
+@kernel()
+def copy_vertex(number: int, vertices: Reals, origin: Vec3, out: Floats32, start: int) -> None:
+    local = rounded(sub(read(vertices, 3 * number), origin))
+    write(out, 3 * (start + number), select(is_within_reach(local), local, Vec3(_NAN, _NAN, _NAN)))
+
+
+@kernel()
+def copy_triangle(
+    number: int,
+    triangles: Ints,
+    out: Ints32,
+    meshes: Ints,
+    mesh: int,
+    start: int,
+    first_vertex: int,
+) -> None:
+    meshes[start + number] = mesh
+    for k in range(3):
+        out[3 * (start + number) + k] = first_vertex + triangles[3 * number + k]
+
+
+def is_sound(triangle: Mat3) -> bool:
+    """Return whether no vertex is NaN."""
+    total = triangle.u.x + triangle.v.x + triangle.w.x
+    return total == total
+
+
+def triangle_bounds(surface: Surface, number: int) -> Bounds:
+    t = read_triangle(surface, number)
+    own = Bounds(lowest(lowest(t.u, t.v), t.w), highest(highest(t.u, t.v), t.w))
+    return select(is_sound(t), own, nowhere())
+
+
+@kernel()
+def bound_triangle(number: int, surface: Surface, bounds: Floats32) -> None:
+    write_bounds(bounds, number, triangle_bounds(surface, number))
+
+
+@kernel()
+def fill_slot(slot: int, surface: Surface, items: Ints32, corners: Floats32) -> None:
+    t, spare = read_triangle(surface, max(items[slot], 0)), Vec3(_NAN, _NAN, _NAN)
+    t = select((items[slot] >= 0) & is_sound(t), t, Mat3(spare, spare, spare))
+    k = slot // PACK * (PACK * PACK_FIELDS) + slot % PACK
+    corners[k], corners[k + PACK], corners[k + 2 * PACK] = t.u.x, t.u.y, t.u.z
+    corners[k + 3 * PACK], corners[k + 4 * PACK], corners[k + 5 * PACK] = t.v.x, t.v.y, t.v.z
+    corners[k + 6 * PACK], corners[k + 7 * PACK], corners[k + 8 * PACK] = t.w.x, t.w.y, t.w.z
+    for field in range(9, PACK_FIELDS):
+        corners[k + field * PACK] = 0.0

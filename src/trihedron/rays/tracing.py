@@ -1,0 +1,288 @@
+"""One ray or one point against a scene. These helpers compute in float32 in any kernel."""
+
+from typing import NamedTuple
+
+from ..geometry.bounds import INFINITY
+from ..geometry.triangles import cross_triangle, nearest_on_triangle, ray_frame
+from ..geometry.vectors import (
+    Mat3,
+    Vec3,
+    absolute,
+    accurate_cross,
+    combine,
+    dot,
+    largest,
+    project,
+    read,
+    scale,
+    sub,
+    unit_for,
+)
+from ..runtime.lang import (
+    TINY,
+    Floats32,
+    Ints32,
+    any_lane,
+    narrow,
+    real,
+    select,
+    sqrt,
+    thread_ints32,
+    thread_reals,
+)
+from ..spatial.bvh import NOTHING, STACK, leaf_packs
+from ..spatial.traversal import (
+    RESUME,
+    Search,
+    next_leaf_near_point,
+    next_leaf_on_ray,
+    point_probe,
+    ray_probe,
+)
+from .layout import (
+    PACK,
+    Position,
+    SceneData,
+    is_within_reach,
+    least_stretch_squared,
+    mesh_from_world,
+    offset_from,
+    pack_count,
+    pack_lane,
+    pack_least,
+    pack_pick,
+    read_pack,
+    start_instance_search,
+    world_from_mesh,
+)
+
+# What a ray is asked: its nearest hit, any hit, the number of hits, or the sum of their sides.
+NEAREST, ANY, COUNT, WINDING = range(4)
+
+_LAST = 2**31 - 1
+
+
+class Found(NamedTuple):
+    """`triangle` counts through all meshes. Until something is hit, `t` is the limit."""
+
+    t: float
+    u: float
+    v: float
+    triangle: int
+    instance: int
+    tally: int
+
+
+class Nearest(NamedTuple):
+    """`offset` leads from the point to the surface."""
+
+    squared: float
+    offset: Vec3
+    triangle: int
+    instance: int
+
+
+class Sight(NamedTuple):
+    """The group that a query sees, and the instance that it does not."""
+
+    group: int
+    ignore: int
+
+
+@narrow
+def trace_ray(
+    scene: SceneData,
+    origin: Position,
+    direction: Vec3,
+    t_min: float,
+    t_max: float,
+    sight: Sight,
+    mode: int,
+) -> Found:
+    """Trace a ray whose direction is float32. A ray that is not finite, or has none, misses."""
+    top = Search(scene.top_nodes, scene.top_node_links, thread_ints32(STACK), thread_reals(STACK))
+    inner = Search(scene.nodes, scene.node_links, thread_ints32(STACK), thread_reals(STACK))
+    length = largest(absolute(direction))
+    unit = unit_for(length)
+    direction, start = scale(direction, 1.0 / unit), real(t_min) * unit
+    found = Found(real(t_max) * unit, 0.0, 0.0, -1, -1, 0)
+    link, depth = start_instance_search(scene, top, sight.group)
+    sound = is_within_reach(offset_from(scene, 0, origin)) & is_within_reach(direction)
+    if not (sound & (length >= TINY) & (start <= found.t)):
+        link, depth = NOTHING, 0
+    while link != NOTHING:
+        if (link >= 0) | (link == RESUME):
+            probe = ray_probe(offset_from(scene, 0, origin), direction, start)
+            link, depth = next_leaf_on_ray(top, link, depth, probe, found.t)
+            continue
+        instance = int(scene.top_items[leaf_packs(link)[0]])
+        rows = mesh_from_world(scene.placements, instance)
+        local = project(rows, offset_from(scene, instance, origin))
+        if (instance != sight.ignore) & is_within_reach(local):
+            found = trace_mesh(
+                scene, inner, instance, local, project(rows, direction), start, found, mode
+            )
+        link = RESUME if (depth > 0) & ((mode != ANY) | (found.tally == 0)) else NOTHING
+    if found.instance < 0:
+        return Found(INFINITY, 0.0, 0.0, -1, -1, found.tally)
+    triangle = found.triangle - scene.instances[3 * found.instance + 1]
+    return Found(found.t / unit, found.u, found.v, triangle, found.instance, found.tally)
+
+
+def trace_mesh(
+    scene: SceneData,
+    search: Search,
+    instance: int,
+    origin: Vec3,
+    direction: Vec3,
+    start: float,
+    found: Found,
+    mode: int,
+) -> Found:
+    """Go on with a ray in one instance's own frame. Ties go to the lower instance and triangle."""
+    probe, frame = ray_probe(origin, direction, start), ray_frame(direction)
+    t, u, v, triangle, owner, tally = (
+        found.t,
+        found.u,
+        found.v,
+        found.triangle,
+        found.instance,
+        found.tally,
+    )
+    link, depth = int(scene.instances[3 * instance]), 0
+    while True:
+        link, depth = next_leaf_on_ray(search, link, depth, probe, t)
+        if link == NOTHING:
+            break
+        pack, stop = leaf_packs(link)
+        link = RESUME
+        while pack < stop:
+            crossing = cross_triangle(origin, frame, read_pack(scene.corners, pack))
+            hit = (crossing.side != 0.0) & (crossing.t >= start) & (crossing.t <= t)
+            if any_lane(hit):
+                if mode == NEAREST:
+                    numbers = scene.triangles[pack * PACK + pack_lane()]
+                    nearest = pack_least(select(hit, crossing.t, INFINITY))
+                    number = _first_of(hit & (crossing.t == nearest), numbers)
+                    if (nearest < t) | _comes_first(instance, number, owner, triangle):
+                        t, triangle, owner = nearest, number, instance
+                        u, v = (
+                            pack_pick(numbers == number, crossing.u),
+                            pack_pick(numbers == number, crossing.v),
+                        )
+                else:
+                    tally += pack_count(hit)
+                    if mode == WINDING:
+                        tally -= 2 * pack_count(hit & (crossing.side < 0.0))
+                    elif mode == ANY:
+                        link = NOTHING
+            pack += 1
+    return Found(t, u, v, triangle, owner, tally)
+
+
+def _first_of(chosen: bool, numbers: int) -> int:
+    if pack_count(chosen) == 1:
+        return pack_pick(chosen, numbers)
+    return pack_least(select(chosen, numbers, _LAST))
+
+
+def _comes_first(instance: int, triangle: int, other_instance: int, other_triangle: int) -> bool:
+    earlier = (instance < other_instance) | (
+        (instance == other_instance) & (triangle < other_triangle)
+    )
+    return earlier | (other_instance < 0)
+
+
+@narrow
+def find_nearest(scene: SceneData, point: Position, sight: Sight) -> Nearest:
+    """Find the nearest point of any triangle. A point that is not finite finds none."""
+    top = Search(scene.top_nodes, scene.top_node_links, thread_ints32(STACK), thread_reals(STACK))
+    inner = Search(scene.nodes, scene.node_links, thread_ints32(STACK), thread_reals(STACK))
+    best = Nearest(INFINITY, Vec3(0.0, 0.0, 0.0), -1, -1)
+    link, depth = start_instance_search(scene, top, sight.group)
+    while is_within_reach(offset_from(scene, 0, point)):
+        probe = point_probe(offset_from(scene, 0, point), 1.0)
+        link, depth = next_leaf_near_point(top, link, depth, probe, best.squared)
+        if link == NOTHING:
+            break
+        instance, link = int(scene.top_items[leaf_packs(link)[0]]), RESUME
+        local = project(
+            mesh_from_world(scene.placements, instance), offset_from(scene, instance, point)
+        )
+        if (instance != sight.ignore) & is_within_reach(local):
+            best = _nearest_in_mesh(scene, inner, instance, local, best)
+    if best.instance < 0:
+        return best
+    return Nearest(
+        best.squared,
+        best.offset,
+        best.triangle - scene.instances[3 * best.instance + 1],
+        best.instance,
+    )
+
+
+def _nearest_in_mesh(
+    scene: SceneData, search: Search, instance: int, point: Vec3, best: Nearest
+) -> Nearest:
+    probe, rows = (
+        point_probe(point, least_stretch_squared(scene, instance)),
+        world_from_mesh(scene.placements, instance),
+    )
+    squared, offset, triangle, owner = best.squared, best.offset, best.triangle, best.instance
+    link, depth = int(scene.instances[3 * instance]), 0
+    while True:
+        link, depth = next_leaf_near_point(search, link, depth, probe, squared)
+        if link == NOTHING:
+            break
+        pack, stop = leaf_packs(link)
+        link = RESUME
+        while pack < stop:
+            own = read_pack(scene.corners, pack)
+            seen = Mat3(
+                project(rows, sub(own.u, point)),
+                project(rows, sub(own.v, point)),
+                project(rows, sub(own.w, point)),
+            )
+            p = nearest_on_triangle(seen)
+            distances = dot(p, p)
+            if any_lane(distances <= squared):
+                numbers, nearest = (
+                    scene.triangles[pack * PACK + pack_lane()],
+                    pack_least(min(distances, INFINITY)),
+                )
+                number = _first_of(distances == nearest, numbers)
+                if (nearest < squared) | _comes_first(instance, number, owner, triangle):
+                    squared, triangle, owner, chosen = nearest, number, instance, numbers == number
+                    offset = Vec3(
+                        pack_pick(chosen, p.x), pack_pick(chosen, p.y), pack_pick(chosen, p.z)
+                    )
+            pack += 1
+    return Nearest(squared, offset, triangle, owner)
+
+
+class Surface(NamedTuple):
+    """All meshes' vertices, each about its mesh's origin, and their triangles."""
+
+    vertices: Floats32
+    triangles: Ints32
+
+
+def read_triangle(surface: Surface, number: int) -> Mat3:
+    vertices, k = surface.vertices, 3 * number
+    a, b, c = surface.triangles[k], surface.triangles[k + 1], surface.triangles[k + 2]
+    return Mat3(read(vertices, 3 * a), read(vertices, 3 * b), read(vertices, 3 * c))
+
+
+@narrow
+def normal_of(scene: SceneData, surface: Surface, instance: int, triangle: int) -> Vec3:
+    """Return a triangle's unit normal in the world, on the side from which it is anticlockwise."""
+    corners = read_triangle(surface, scene.instances[3 * instance + 1] + triangle)
+    normal = _shrunk(
+        accurate_cross(_shrunk(sub(corners.v, corners.u)), _shrunk(sub(corners.w, corners.u)))
+    )
+    normal = _shrunk(combine(mesh_from_world(scene.placements, instance), normal))
+    return scale(normal, 1.0 / max(sqrt(dot(normal, normal)), TINY))
+
+
+def _shrunk(a: Vec3) -> Vec3:
+    return scale(a, 1.0 / unit_for(largest(absolute(a))))

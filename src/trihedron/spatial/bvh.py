@@ -1,0 +1,242 @@
+"""A bounding-volume hierarchy that one thread searches on its own, nearest child first.
+
+A node has `WIDTH` children: a SIMD vector's worth on the CPU, four on a GPU. It holds their bounds
+as six rows (low x, high x, low y, ...), and then a row of links. A link is a node's number, or
+below zero for a leaf: a run of slots, each of which names an item.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..geometry.bounds import Bounds, half_area, nowhere, read_bounds, union
+from ..geometry.vectors import Vec3, absolute, highest, largest, step
+from ..runtime.arrays import Array, Place
+from ..runtime.kernel import kernel
+from ..runtime.lang import (
+    ROUNDING,
+    TINY,
+    Floats32,
+    Ints,
+    Ints32,
+    atomic_add,
+    per_target,
+    thread_ints32,
+    value_on,
+)
+from .clustering import BinaryTree, cluster, root_of
+
+WIDTH = per_target(cpu=16, cuda=4)
+NODE_FIELDS = 7
+STACK = per_target(cpu=480, cuda=96)
+"""Room for a search. A tree that could need more is built again, balanced."""
+NOTHING = -(2**31)
+"""The link of an unused child, and of an empty tree."""
+MAX_ITEMS = 2**27
+
+_MOST_LEAF_ITEMS = 16
+_NODES, _SLOTS, _OVERFLOW = range(3)
+
+
+@dataclass(frozen=True)
+class Bvh:
+    """One tree for each segment. Each level's nodes start at an entry of `levels`."""
+
+    nodes: Array
+    links: Array
+    items: Array
+    roots: Array
+    levels: list[int]
+    pack: int
+
+
+def build_bvh(
+    place: Place,
+    bounds: Array,
+    count: int,
+    segments: Array | None,
+    trees: int,
+    leaf_size: int,
+    pack: int,
+) -> Bvh:
+    """Build the links of `trees` trees. `refit` fills in the nodes.
+
+    `bounds` has room for `2 * count` boxes, and holds the items'. A leaf holds up to `leaf_size`
+    items in at most four packs of `pack` slots. Spare slots hold -1.
+    """
+    if count > MAX_ITEMS:
+        raise ValueError(f"a tree holds at most 2^27 items, got {count:,}")
+    width = value_on(place.target, WIDTH)
+    for balanced in (False, True):
+        tree, clusters = cluster(place, bounds, count, segments, trees, leaf_size, balanced)
+        totals, roots = place.zeros((3,), "int64"), place.empty((trees,), "int32")
+        count_leaves.launch(place, "float32", (trees,), *tree, clusters, totals)
+        leaves = int(totals[0])
+        links, tasks = place.empty((leaves, width), "int32"), place.empty((leaves, 2), "int32")
+        items, counters = (
+            place.empty((count if pack == 1 else leaves * pack,), "int32"),
+            place.zeros((3,), "int64"),
+        )
+        arguments = (*tree, links, tasks, items, counters, pack)
+        link_roots.launch(place, "float32", (trees,), *arguments, clusters, roots)
+        levels = [0]
+        while (progress := counters.tolist())[_NODES] > levels[-1]:
+            size = progress[_NODES] - levels[-1]
+            widen.launch(place, "float32", (size,), *arguments, levels[-1], cost_ns=100.0 * width)
+            levels.append(progress[_NODES])
+        if not progress[_OVERFLOW]:
+            nodes = place.empty((levels[-1], NODE_FIELDS, width), "float32")
+            return Bvh(
+                nodes, place.rows(links, place.arange(levels[-1])), items, roots, levels, pack
+            )
+    raise AssertionError("a balanced tree is shallow")
+
+
+def refit(place: Place, bvh: Bvh, bounds: Array) -> None:
+    """Bound each node's children by the items' current bounds."""
+    width = value_on(place.target, WIDTH)
+    arguments = (bvh.nodes, bvh.nodes, bvh.links, bvh.items, bounds, bvh.pack)
+    for start, stop in reversed(list(zip(bvh.levels, bvh.levels[1:], strict=False))):
+        bound_child.launch(
+            place, "float32", ((stop - start) * width,), *arguments, start * width, cost_ns=30.0
+        )
+
+
+def leaf_packs(link: int) -> tuple[int, int]:
+    """Return a leaf's first pack, and the one after its last."""
+    code = -1 - link
+    return code >> 2, (code >> 2) + (code & 3) + 1
+
+
+def node_bounds(nodes: Floats32, node: int) -> Bounds:
+    """Return the bounds of all of a node's children."""
+    whole = nowhere()
+    for child in range(WIDTH):
+        k = node * (NODE_FIELDS * WIDTH) + child
+        low = Vec3(nodes[k], nodes[k + 2 * WIDTH], nodes[k + 4 * WIDTH])
+        whole = union(
+            whole, Bounds(low, Vec3(nodes[k + WIDTH], nodes[k + 3 * WIDTH], nodes[k + 5 * WIDTH]))
+        )
+    return whole
+
+
+def padded(bounds: Bounds) -> Bounds:
+    """Widen bounds by more than a test against them, or against what they hold, can round."""
+    if not bounds.low.x <= bounds.high.x:
+        return bounds
+    pad = 16 * ROUNDING * largest(highest(absolute(bounds.low), absolute(bounds.high))) + TINY
+    ones = Vec3(1.0, 1.0, 1.0)
+    return Bounds(step(bounds.low, ones, -pad), step(bounds.high, ones, pad))
+
+
+class _Growth(NamedTuple):
+    """A wide tree in the making. A task is a binary node, and the stack in use on reaching it."""
+
+    links: Ints32
+    tasks: Ints32
+    items: Ints32
+    counters: Ints
+    pack: int
+
+
+@kernel()
+def count_leaves(number: int, tree: BinaryTree, clusters: Ints, totals: Ints) -> None:
+    atomic_add(totals, 0, tree.sizes[2 * root_of(clusters[number]) + 1])
+
+
+@kernel()
+def link_roots(
+    number: int, tree: BinaryTree, growth: _Growth, clusters: Ints, roots: Ints32
+) -> None:
+    roots[number] = _link(tree, growth, root_of(clusters[number]), 0)
+
+
+@kernel()
+def widen(offset: int, tree: BinaryTree, growth: _Growth, first: int) -> None:
+    """Give a node its children, by opening the binary nodes of largest area."""
+    node, children, size = first + offset, thread_ints32(WIDTH), 1
+    children[0] = growth.tasks[2 * node]
+    while size < WIDTH:
+        chosen, largest_area = -1, -1.0
+        for k in range(size):
+            # A subtree that fits one node is opened only if all of it fits this one.
+            leaves, area = (
+                tree.sizes[2 * children[k] + 1],
+                half_area(read_bounds(tree.bounds, int(children[k]))),
+            )
+            if (
+                (leaves > 1)
+                & ((leaves > WIDTH) | (leaves <= WIDTH - size + 1))
+                & (area > largest_area)
+            ):
+                chosen, largest_area = k, area
+        if chosen < 0:
+            break
+        number = children[chosen] - tree.count
+        children[chosen], children[size] = tree.children[2 * number], tree.children[2 * number + 1]
+        size += 1
+    waiting = growth.tasks[2 * node + 1] + size - 1
+    if waiting > STACK - 2 * WIDTH:
+        growth.counters[_OVERFLOW] = 1
+    for k in range(WIDTH):
+        growth.links[node * WIDTH + k] = (
+            _link(tree, growth, int(children[k]), waiting) if k < size else NOTHING
+        )
+
+
+def _link(tree: BinaryTree, growth: _Growth, binary: int, waiting: int) -> int:
+    """Turn a binary node into a leaf or into a task, and return the link to it."""
+    if tree.sizes[2 * binary + 1] > 1:
+        node = atomic_add(growth.counters, _NODES, 1)
+        growth.tasks[2 * node], growth.tasks[2 * node + 1] = binary, waiting
+        return node
+    packs = (tree.sizes[2 * binary] + growth.pack - 1) // growth.pack
+    first = atomic_add(growth.counters, _SLOTS, packs)
+    stack, depth, slot = thread_ints32(_MOST_LEAF_ITEMS), 1, first * growth.pack
+    stack[0] = binary
+    while depth > 0:
+        depth -= 1
+        number = stack[depth] - tree.count
+        if number < 0:
+            growth.items[slot] = stack[depth]
+            slot += 1
+        else:
+            stack[depth], stack[depth + 1] = (
+                tree.children[2 * number + 1],
+                tree.children[2 * number],
+            )
+            depth += 2
+    for spare in range(slot, (first + packs) * growth.pack):
+        growth.items[spare] = -1
+    return -1 - (4 * first + packs - 1)
+
+
+@kernel()
+def bound_child(
+    offset: int,
+    nodes: Floats32,
+    node_links: Ints32,
+    links: Ints32,
+    items: Ints32,
+    bounds: Floats32,
+    pack: int,
+    first: int,
+) -> None:
+    """Fill one column of a node. `node_links` is the memory of `nodes`, as integers."""
+    number = first + offset
+    link, whole = int(links[number]), nowhere()
+    if link >= 0:
+        whole = node_bounds(nodes, link)
+    elif link != NOTHING:
+        start, stop = leaf_packs(link)
+        for slot in range(start * pack, stop * pack):
+            if items[slot] >= 0:
+                whole = union(whole, read_bounds(bounds, int(items[slot])))
+        whole = padded(whole)
+    k = number // WIDTH * (NODE_FIELDS * WIDTH) + number % WIDTH
+    nodes[k], nodes[k + 2 * WIDTH], nodes[k + 4 * WIDTH] = whole.low.x, whole.low.y, whole.low.z
+    nodes[k + WIDTH], nodes[k + 3 * WIDTH], nodes[k + 5 * WIDTH] = (
+        whole.high.x,
+        whole.high.y,
+        whole.high.z,
+    )
+    node_links[k + 6 * WIDTH] = link
