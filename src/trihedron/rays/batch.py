@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..runtime.arrays import HOST, NUMPY, Array, Place, locate, moved, namespace, precision_of
-from ..runtime.lang import Precision
+from ..runtime.lang import LANES, Precision, value_on
 from ..runtime.places import Element
 from .layout import EVERY_GROUP
 
@@ -98,7 +98,7 @@ class Batch:
         if math.prod(self._shapes[name]) == 1:
             source, array = self._arrays[name]
             return self.place.take(moved(array, source, self.place), self.precision), 0
-        return self.array(name), 3
+        return self.array(name), 1
 
     def limits(self) -> list[Any]:
         """Return the fields of a `Limits`."""
@@ -118,6 +118,10 @@ class Batch:
                 too_large = element == "float32" and abs(constant) > 3e38
                 fields += [0, 0, math.copysign(math.inf, constant) if too_large else constant]
         return fields
+
+    def teams(self, count: int | None = None) -> int:
+        """Return how many teams it takes to give each query, or each of `count` things, a lane."""
+        return -(-(self.count if count is None else count) // value_on(self.place.target, LANES))
 
     def result(self, element: Element, *tail: int) -> Array:
         """Return an array with one item for each query."""

@@ -118,6 +118,7 @@ class Instances:
             meshes.bvh.nodes,
             meshes.corners,
             meshes.bvh.items,
+            meshes.leaf_bounds,
             top,
             top,
             self._items,

@@ -52,6 +52,7 @@ class SceneData(NamedTuple):
     node_links: Ints32
     corners: Floats32
     triangles: Ints32
+    leaf_bounds: Floats32
     top_nodes: Floats32
     top_node_links: Ints32
     top_items: Ints32
@@ -132,15 +133,23 @@ def pack_lane() -> int:
 def read_pack(corners: Floats32, pack: int) -> Mat3:
     """Return a pack's triangles. A spare slot holds NaN."""
     if ON_CPU:
-        k = pack * (PACK * PACK_FIELDS) + lane()
-        return Mat3(
-            Vec3(corners[k], corners[k + PACK], corners[k + 2 * PACK]),
-            Vec3(corners[k + 3 * PACK], corners[k + 4 * PACK], corners[k + 5 * PACK]),
-            Vec3(corners[k + 6 * PACK], corners[k + 7 * PACK], corners[k + 8 * PACK]),
-        )
+        return _strided_triangle(corners, pack * (PACK * PACK_FIELDS) + lane())
     k = pack * PACK_FIELDS
     a, b, c = load4(corners, k), load4(corners, k + 4), load4(corners, k + 8)
     return Mat3(Vec3(a[0], a[1], a[2]), Vec3(a[3], b[0], b[1]), Vec3(b[2], b[3], c[0]))
+
+
+def read_slot(corners: Floats32, slot: int) -> Mat3:
+    """Return one triangle of a pack."""
+    return _strided_triangle(corners, slot // PACK * (PACK * PACK_FIELDS) + slot % PACK)
+
+
+def _strided_triangle(corners: Floats32, k: int) -> Mat3:
+    return Mat3(
+        Vec3(corners[k], corners[k + PACK], corners[k + 2 * PACK]),
+        Vec3(corners[k + 3 * PACK], corners[k + 4 * PACK], corners[k + 5 * PACK]),
+        Vec3(corners[k + 6 * PACK], corners[k + 7 * PACK], corners[k + 8 * PACK]),
+    )
 
 
 def pack_least(x: Number) -> Number:

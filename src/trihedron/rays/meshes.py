@@ -11,7 +11,7 @@ from ..geometry.vectors import Mat3, Vec3, highest, lowest, read, sub, write
 from ..runtime.arrays import Array, Place, locate, moved, precision_of
 from ..runtime.kernel import kernel
 from ..runtime.lang import Floats32, Ints, Ints32, Reals, select, value_on
-from ..spatial.bvh import NOTHING, build_bvh, refit
+from ..spatial.bvh import NOTHING, build_bvh, refit, slot_bounds
 from .layout import LEAF_SIZE, PACK, PACK_FIELDS, is_within_reach, rounded
 from .tracing import Surface, read_triangle
 
@@ -62,8 +62,9 @@ class Meshes:
         )
         self.roots = np.full(len(meshes), NOTHING, np.int32)
         self.roots[filled] = place.to_numpy(self.bvh.roots)
-        self.corners = place.empty(
-            (len(self.bvh.items) * value_on(place.target, PACK_FIELDS),), "float32"
+        self.corners = place.lined_up(len(self.bvh.items) * value_on(place.target, PACK_FIELDS))
+        self.leaf_bounds = place.empty(
+            (len(self.bvh.items) // sizes[1] * (sizes[1] > 1), 6), "float32"
         )
         self.refit()
 
@@ -100,7 +101,12 @@ class Meshes:
 
     def refit(self) -> None:
         """Bring the trees and their copies of the triangles up to date with the vertices."""
-        refit(self.place, self.bvh, self._bounds(self.count))
+        bounds = self._bounds(self.count)
+        refit(self.place, self.bvh, bounds)
+        packs = (len(self.leaf_bounds),)
+        bound_pack.launch(
+            self.place, "float32", packs, self.bvh.items, bounds, self.leaf_bounds, cost_ns=30.0
+        )
         arguments = (*self.surface, self.bvh.items, self.corners)
         fill_slot.launch(self.place, "float32", (len(self.bvh.items),), *arguments)
 
@@ -168,6 +174,12 @@ def triangle_bounds(surface: Surface, number: int) -> Bounds:
 @kernel()
 def bound_triangle(number: int, surface: Surface, bounds: Floats32) -> None:
     write_bounds(bounds, number, triangle_bounds(surface, number))
+
+
+@kernel()
+def bound_pack(pack: int, items: Ints32, bounds: Floats32, out: Floats32) -> None:
+    """Bound a pack as its parent does, for beams, which reach a leaf by its link alone."""
+    write_bounds(out, pack, slot_bounds(items, bounds, pack * PACK, (pack + 1) * PACK))
 
 
 @kernel()

@@ -17,22 +17,36 @@ from ..geometry.vectors import (
     write,
 )
 from ..runtime.kernel import kernel
-from ..runtime.lang import Bytes, Floats32, Ints, Ints32, Reals, real, select, sqrt
+from ..runtime.lang import (
+    LANES,
+    Bytes,
+    Floats32,
+    Ints,
+    Ints32,
+    Reals,
+    lane,
+    real,
+    select,
+    spread,
+    sqrt,
+    store_if,
+)
+from .beams import trace_lanes
 from .layout import SceneData, position_of, rounded
-from .tracing import ANY, COUNT, NEAREST, Found, Sight, Surface, find_nearest, normal_of, trace_ray
+from .tracing import ANY, COUNT, NEAREST, Found, Sight, Surface, find_nearest, normal_of
 from .winding import Rims, is_inside
 
 TILE_HEIGHT = 4
-"""Neighbouring threads take a patch of pixels, whose rays meet much the same nodes."""
+"""A team takes a patch of pixels, whose rays meet much the same nodes."""
 
 _NAN = float("nan")
 
 
 class Vectors(NamedTuple):
-    """A vector for each query or, with a `stride` of 0, one for all."""
+    """A vector for each query or, unless it `varies`, one for all."""
 
     values: Reals
-    stride: int
+    varies: int
 
 
 class Lengths(NamedTuple):
@@ -82,57 +96,59 @@ def _trace(
     number: int,
     mode: int,
 ) -> Found:
-    near, far = _length(limits.near, number), _length(limits.far, number)
-    return trace_ray(
-        scene, position_of(origin), rounded(direction), near, far, _sight(sights, number), mode
-    )
+    """Trace a ray in each lane. Every operand is made lanes, so that one compiled form serves all."""
+    near, far = spread(_length(limits.near, number)), spread(_length(limits.far, number))
+    start, sight = position_of(spread(origin)), spread(_sight(sights, number))
+    return trace_lanes(scene, spread(start), rounded(spread(direction)), near, far, sight, mode)
 
 
-@kernel()
-def cast_ray(
-    ray: int,
+def _vector(column: Vectors, number: int) -> Vec3:
+    return read(column.values, 3 * number) if column.varies else spread(read(column.values, 0))
+
+
+class Rays(NamedTuple):
+    total: int
+    origins: Vectors
+    directions: Vectors
+    limits: Limits
+    sights: Sights
+
+
+def _trace_given(scene: SceneData, rays: Rays, ray: int, mode: int) -> Found:
+    number = min(ray, rays.total - 1)
+    origin, direction = _vector(rays.origins, number), _vector(rays.directions, number)
+    return _trace(scene, origin, direction, rays.limits, rays.sights, number, mode)
+
+
+@kernel(team=True)
+def cast_rays(
+    team: int,
     scene: SceneData,
-    origins: Vectors,
-    directions: Vectors,
-    limits: Limits,
-    sights: Sights,
+    rays: Rays,
     t: Floats32,
     triangle: Ints32,
     instance: Ints32,
     uv: Floats32,
 ) -> None:
-    origin, direction = (
-        read(origins.values, ray * origins.stride),
-        read(directions.values, ray * directions.stride),
-    )
-    found = _trace(scene, origin, direction, limits, sights, ray, NEAREST)
-    t[ray], triangle[ray], instance[ray] = found.t, found.triangle, found.instance
-    uv[2 * ray], uv[2 * ray + 1] = found.u, found.v
+    ray = team * LANES + lane()
+    found, wanted = _trace_given(scene, rays, ray, NEAREST), ray < rays.total
+    store_if(wanted, t, ray, found.t)
+    store_if(wanted, triangle, ray, found.triangle)
+    store_if(wanted, instance, ray, found.instance)
+    store_if(wanted, uv, 2 * ray, found.u)
+    store_if(wanted, uv, 2 * ray + 1, found.v)
 
 
-@kernel()
-def tally_ray(
-    ray: int,
-    scene: SceneData,
-    origins: Vectors,
-    directions: Vectors,
-    limits: Limits,
-    sights: Sights,
-    mode: int,
-    blocked: Bytes,
-    counts: Ints32,
+@kernel(team=True)
+def tally_rays(
+    team: int, scene: SceneData, rays: Rays, mode: int, blocked: Bytes, counts: Ints32
 ) -> None:
-    origin, direction = (
-        read(origins.values, ray * origins.stride),
-        read(directions.values, ray * directions.stride),
-    )
-    tally = _trace(
-        scene, origin, direction, limits, sights, ray, ANY if mode == ANY else COUNT
-    ).tally
+    ray = team * LANES + lane()
+    tally = _trace_given(scene, rays, ray, ANY if mode == ANY else COUNT).tally
     if mode == ANY:
-        blocked[ray] = int(tally > 0)
+        store_if(ray < rays.total, blocked, ray, min(tally, 1))
     else:
-        counts[ray] = tally
+        store_if(ray < rays.total, counts, ray, tally)
 
 
 @kernel()
@@ -202,11 +218,11 @@ class Pinhole(NamedTuple):
     cy: float
 
 
-@kernel(rank=3)
+@kernel(rank=3, team=True)
 def render_depth(
     sensor: int,
     band: int,
-    place: int,
+    tile: int,
     scene: SceneData,
     poses: Reals,
     limits: Limits,
@@ -214,20 +230,24 @@ def render_depth(
     camera: Pinhole,
     out: Floats32,
 ) -> None:
-    """Render one pixel of a band of `TILE_HEIGHT` rows, which is walked column by column."""
-    x, y = place // TILE_HEIGHT, band * TILE_HEIGHT + place % TILE_HEIGHT
-    if y < camera.height:
-        direction = Vec3((real(x) - camera.cx) / camera.fx, (real(y) - camera.cy) / camera.fy, 1.0)
-        found = _sense(scene, poses, sensor, direction, limits, sights)
-        out[(sensor * camera.height + y) * camera.width + x] = select(
-            found.instance >= 0, found.t, 0.0
-        )
+    x, y = tile * (LANES // TILE_HEIGHT) + (lane() >> 2), band * TILE_HEIGHT + (lane() & 3)
+    direction = Vec3((real(x) - camera.cx) / camera.fx, (real(y) - camera.cy) / camera.fy, 1.0)
+    found, cell = (
+        _sense(scene, poses, sensor, direction, limits, sights),
+        (sensor * camera.height + y) * camera.width + x,
+    )
+    store_if(
+        (x < camera.width) & (y < camera.height),
+        out,
+        cell,
+        select(found.instance >= 0, found.t, 0.0),
+    )
 
 
-@kernel(rank=2)
-def scan_beam(
+@kernel(rank=2, team=True)
+def scan_beams(
     sensor: int,
-    beam: int,
+    team: int,
     scene: SceneData,
     poses: Reals,
     limits: Limits,
@@ -238,6 +258,8 @@ def scan_beam(
     points: Floats32,
     instance: Ints32,
 ) -> None:
+    # Spare lanes repeat the last beam, and write what it writes.
+    beam = min(team * LANES + lane(), beams - 1)
     direction = read(directions, 3 * beam)
     direction = scale(direction, 1.0 / unit_for(largest(absolute(direction))))
     direction = scale(direction, 1.0 / sqrt(dot(direction, direction)))

@@ -32,7 +32,7 @@ from .tracing import ANY, COUNT, Surface
 from .winding import Rims, find_rims
 
 MAX_GROUPS = 2**24
-_RAY_NS, _POINT_NS = 100.0, 400.0
+_TEAM_NS, _POINT_NS = 1200.0, 400.0
 
 
 class SceneArgument(NamedTuple):
@@ -175,8 +175,8 @@ class Scene:
             batch.result("int32"),
             batch.result("float32", 2),
         )
-        kernels.cast_ray.launch(
-            batch.place, batch.precision, (batch.count,), *rays, *out, cost_ns=_RAY_NS
+        kernels.cast_rays.launch(
+            batch.place, batch.precision, (batch.teams(),), *rays, *out, cost_ns=_TEAM_NS
         )
         return Hits(*map(batch.place.give, out))
 
@@ -228,6 +228,7 @@ class Scene:
         )
         return batch, [
             *self._data,
+            batch.count,
             *batch.vectors("origins"),
             *batch.vectors("directions"),
             *batch.limits(),
@@ -236,8 +237,8 @@ class Scene:
 
     def _tally(self, mode: int, batch: Batch, rays: list[Any]) -> Array:
         out = batch.result("bool" if mode == ANY else "int32")
-        kernels.tally_ray.launch(
-            batch.place, batch.precision, (batch.count,), *rays, mode, out, out, cost_ns=_RAY_NS
+        kernels.tally_rays.launch(
+            batch.place, batch.precision, (batch.teams(),), *rays, mode, out, out, cost_ns=_TEAM_NS
         )
         return batch.place.give(out)
 
@@ -341,7 +342,7 @@ class Scene:
             "world_from_camera", world_from_camera, t_min, t_max, group, ignore
         )
         out, tile = batch.result("float32", camera.height, camera.width), kernels.TILE_HEIGHT
-        grid = (batch.count, -(-camera.height // tile), camera.width * tile)
+        grid = (batch.count, -(-camera.height // tile), batch.teams(camera.width * tile))
         kernels.render_depth.launch(
             batch.place,
             batch.precision,
@@ -349,7 +350,7 @@ class Scene:
             *sensors,
             *vars(camera).values(),
             out,
-            cost_ns=_RAY_NS,
+            cost_ns=_TEAM_NS,
         )
         return batch.place.give(out)
 
@@ -380,8 +381,8 @@ class Scene:
             batch.result("int32", *beams.shape),
         )
         arguments = (*sensors, beams.array("directions"), beams.count, *out)
-        kernels.scan_beam.launch(
-            batch.place, batch.precision, (batch.count, beams.count), *arguments, cost_ns=_RAY_NS
+        kernels.scan_beams.launch(
+            batch.place, batch.precision, (batch.count, beams.teams()), *arguments, cost_ns=_TEAM_NS
         )
         return Scan(*map(batch.place.give, out))
 

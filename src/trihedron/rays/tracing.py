@@ -25,6 +25,7 @@ from ..runtime.lang import (
     any_lane,
     narrow,
     real,
+    reciprocal,
     select,
     sqrt,
     thread_ints32,
@@ -33,6 +34,7 @@ from ..runtime.lang import (
 from ..spatial.bvh import NOTHING, STACK, leaf_packs
 from ..spatial.traversal import (
     RESUME,
+    RayProbe,
     Search,
     next_leaf_near_point,
     next_leaf_on_ray,
@@ -73,6 +75,16 @@ class Found(NamedTuple):
     tally: int
 
 
+class Ray(NamedTuple):
+    """A direction of length near 1, by `unit`, and the limits of `t` in that scale."""
+
+    direction: Vec3
+    start: float
+    end: float
+    unit: float
+    is_sound: bool
+
+
 class Nearest(NamedTuple):
     """`offset` leads from the point to the surface."""
 
@@ -102,31 +114,62 @@ def trace_ray(
     """Trace a ray whose direction is float32. A ray that is not finite, or has none, misses."""
     top = Search(scene.top_nodes, scene.top_node_links, thread_ints32(STACK), thread_reals(STACK))
     inner = Search(scene.nodes, scene.node_links, thread_ints32(STACK), thread_reals(STACK))
-    length = largest(absolute(direction))
-    unit = unit_for(length)
-    direction, start = scale(direction, 1.0 / unit), real(t_min) * unit
-    found = Found(real(t_max) * unit, 0.0, 0.0, -1, -1, 0)
+    ray = prepared(scene, origin, direction, t_min, t_max)
+    found = Found(ray.end, 0.0, 0.0, -1, -1, 0)
     link, depth = start_instance_search(scene, top, sight.group)
-    sound = is_within_reach(offset_from(scene, 0, origin)) & is_within_reach(direction)
-    if not (sound & (length >= TINY) & (start <= found.t)):
-        link, depth = NOTHING, 0
+    link = link if ray.is_sound else NOTHING
     while link != NOTHING:
         if (link >= 0) | (link == RESUME):
-            probe = ray_probe(offset_from(scene, 0, origin), direction, start)
+            probe = ray_probe(offset_from(scene, 0, origin), ray.direction, ray.start)
             link, depth = next_leaf_on_ray(top, link, depth, probe, found.t)
             continue
         instance = int(scene.top_items[leaf_packs(link)[0]])
         rows = mesh_from_world(scene.placements, instance)
-        local = project(rows, offset_from(scene, instance, origin))
+        local, along = (
+            project(rows, offset_from(scene, instance, origin)),
+            project(rows, ray.direction),
+        )
         if (instance != sight.ignore) & is_within_reach(local):
-            found = trace_mesh(
-                scene, inner, instance, local, project(rows, direction), start, found, mode
-            )
+            probe = ray_probe(local, along, ray.start)
+            found = trace_mesh(scene, inner, instance, local, probe, ray_frame(along), found, mode)
         link = RESUME if (depth > 0) & ((mode != ANY) | (found.tally == 0)) else NOTHING
-    if found.instance < 0:
-        return Found(INFINITY, 0.0, 0.0, -1, -1, found.tally)
-    triangle = found.triangle - scene.instances[3 * found.instance + 1]
-    return Found(found.t / unit, found.u, found.v, triangle, found.instance, found.tally)
+    return finished(scene, ray, found)
+
+
+def prepared(
+    scene: SceneData, origin: Position, direction: Vec3, t_min: float, t_max: float
+) -> Ray:
+    length = largest(absolute(direction))
+    unit = unit_for(length)
+    direction, start, end = (
+        scale(direction, reciprocal(unit)),
+        real(t_min) * unit,
+        real(t_max) * unit,
+    )
+    in_reach = is_within_reach(offset_from(scene, 0, origin)) & is_within_reach(direction)
+    return Ray(
+        direction,
+        start,
+        end,
+        unit,
+        in_reach & (length >= TINY) & (length < 1 / TINY) & (start <= end),
+    )
+
+
+def finished(scene: SceneData, ray: Ray, found: Found) -> Found:
+    """Return a result in the caller's unit of `t`, with the triangle's number within its mesh."""
+    hit = found.instance >= 0
+    if not any_lane(hit):
+        return select(hit, found, Found(INFINITY, 0.0, 0.0, -1, -1, found.tally))
+    triangle = select(hit, found.triangle - scene.instances[3 * max(found.instance, 0) + 1], -1)
+    return Found(
+        select(hit, found.t * reciprocal(ray.unit), INFINITY),
+        found.u,
+        found.v,
+        triangle,
+        found.instance,
+        found.tally,
+    )
 
 
 def trace_mesh(
@@ -134,13 +177,12 @@ def trace_mesh(
     search: Search,
     instance: int,
     origin: Vec3,
-    direction: Vec3,
-    start: float,
+    probe: RayProbe,
+    frame: Mat3,
     found: Found,
     mode: int,
 ) -> Found:
     """Go on with a ray in one instance's own frame. Ties go to the lower instance and triangle."""
-    probe, frame = ray_probe(origin, direction, start), ray_frame(direction)
     t, u, v, triangle, owner, tally = (
         found.t,
         found.u,
@@ -158,13 +200,13 @@ def trace_mesh(
         link = RESUME
         while pack < stop:
             crossing = cross_triangle(origin, frame, read_pack(scene.corners, pack))
-            hit = (crossing.side != 0.0) & (crossing.t >= start) & (crossing.t <= t)
+            hit = (crossing.side != 0.0) & (crossing.t >= probe.start) & (crossing.t <= t)
             if any_lane(hit):
                 if mode == NEAREST:
                     numbers = scene.triangles[pack * PACK + pack_lane()]
                     nearest = pack_least(select(hit, crossing.t, INFINITY))
                     number = _first_of(hit & (crossing.t == nearest), numbers)
-                    if (nearest < t) | _comes_first(instance, number, owner, triangle):
+                    if (nearest < t) | comes_first(instance, number, owner, triangle):
                         t, triangle, owner = nearest, number, instance
                         u, v = (
                             pack_pick(numbers == number, crossing.u),
@@ -186,7 +228,7 @@ def _first_of(chosen: bool, numbers: int) -> int:
     return pack_least(select(chosen, numbers, _LAST))
 
 
-def _comes_first(instance: int, triangle: int, other_instance: int, other_triangle: int) -> bool:
+def comes_first(instance: int, triangle: int, other_instance: int, other_triangle: int) -> bool:
     earlier = (instance < other_instance) | (
         (instance == other_instance) & (triangle < other_triangle)
     )
@@ -251,7 +293,7 @@ def _nearest_in_mesh(
                     pack_least(min(distances, INFINITY)),
                 )
                 number = _first_of(distances == nearest, numbers)
-                if (nearest < squared) | _comes_first(instance, number, owner, triangle):
+                if (nearest < squared) | comes_first(instance, number, owner, triangle):
                     squared, triangle, owner, chosen = nearest, number, instance, numbers == number
                     offset = Vec3(
                         pack_pick(chosen, p.x), pack_pick(chosen, p.y), pack_pick(chosen, p.z)

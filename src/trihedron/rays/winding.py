@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..geometry.bounds import INFINITY
-from ..geometry.triangles import edge_side
+from ..geometry.triangles import edge_side, ray_frame
 from ..geometry.vectors import (
     Vec2,
     Vec3,
@@ -45,7 +45,7 @@ from ..runtime.lang import (
 )
 from ..spatial.bvh import NOTHING, STACK, leaf_packs
 from ..spatial.morton import morton_order
-from ..spatial.traversal import RESUME, Search, next_leaf_near_point, point_probe
+from ..spatial.traversal import RESUME, Search, next_leaf_near_point, point_probe, ray_probe
 from .layout import (
     Position,
     SceneData,
@@ -267,8 +267,9 @@ def is_inside(scene: SceneData, rims: Rims, point: Position, sight: Sight) -> bo
         # A closed mesh whose triangles turn both ways has no winding number, but it has a parity.
         by_parity = (stop > first) & (rims.is_open[mesh] == 0)
         unlimited, mode = Found(INFINITY, 0.0, 0.0, -1, -1, 0), COUNT if by_parity else WINDING
+        up = Vec3(0.0, 0.0, 1.0)
         tally = trace_mesh(
-            scene, inner, instance, local, Vec3(0.0, 0.0, 1.0), 0.0, unlimited, mode
+            scene, inner, instance, local, ray_probe(local, up, 0.0), ray_frame(up), unlimited, mode
         ).tally
         if (
             tally & 1 != 0

@@ -262,10 +262,19 @@ def _ballot(call: _Call) -> Any:
     return call.builder.zext(call.builder.bitcast(call.mask(), ir.IntType(WIDTH)), I64)
 
 
-@_implement("from_lane", lambda x, number: element_of(common([x])))
+@_implement("from_lane", lambda x, number: _fieldwise(lambda field: element_of(common([field])), x))
 def _from_lane(call: _Call) -> Any:
-    lanes = call.operand(0, Lanes(call.result))
-    return call.builder.extract_element(lanes, call.operand(1, types.int64))
+    def pick(value: Any, kind: Any, goal: Any) -> Any:
+        if not isinstance(goal, types.BaseTuple):
+            lanes = call.context.cast(call.builder, value, kind, Lanes(goal))
+            return call.builder.extract_element(lanes, call.operand(1, types.int64))
+        fields = [
+            pick(call.builder.extract_value(value, k), kind[k], field)
+            for k, field in enumerate(goal)
+        ]
+        return call.context.make_tuple(call.builder, goal, fields)
+
+    return pick(call.values[0], call.kinds[0], call.result)
 
 
 @_implement("least", lambda x: element_of(common([x])))

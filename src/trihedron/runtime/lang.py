@@ -276,8 +276,8 @@ def ballot(condition: bool) -> int:
 
 
 @primitive
-def from_lane(x: Number, number: int) -> Number:
-    """Return one lane's value."""
+def from_lane(x: Value, number: int) -> Value:
+    """Return one lane's number or, on the CPU, its record."""
 
 
 @primitive

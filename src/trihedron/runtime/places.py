@@ -67,6 +67,12 @@ class Place:
         _check_fits_memory(shape, element)
         return np.empty(shape, element)
 
+    def lined_up(self, count: int) -> Array:
+        """Return float32 memory that starts on a cache line, so that no vector load spans two."""
+        spare = self.empty((count + 16,), "float32")
+        start = -self.address(spare) % 64 // 4
+        return spare[start : start + count]
+
     def zeros(self, shape: tuple[int, ...], element: Element) -> Array:
         _check_fits_memory(shape, element)
         return np.zeros(shape, element)

@@ -84,7 +84,7 @@ def build_bvh(
             widen.launch(place, "float32", (size,), *arguments, levels[-1], cost_ns=100.0 * width)
             levels.append(progress[_NODES])
         if not progress[_OVERFLOW]:
-            nodes = place.empty((levels[-1], NODE_FIELDS, width), "float32")
+            nodes = place.lined_up(levels[-1] * NODE_FIELDS * width)
             return Bvh(
                 nodes, place.rows(links, place.arange(levels[-1])), items, roots, levels, pack
             )
@@ -126,6 +126,15 @@ def padded(bounds: Bounds) -> Bounds:
     pad = 16 * ROUNDING * largest(highest(absolute(bounds.low), absolute(bounds.high))) + TINY
     ones = Vec3(1.0, 1.0, 1.0)
     return Bounds(step(bounds.low, ones, -pad), step(bounds.high, ones, pad))
+
+
+def slot_bounds(items: Ints32, bounds: Floats32, start: int, stop: int) -> Bounds:
+    """Return the padded bounds of the items in a run of slots."""
+    whole = nowhere()
+    for slot in range(start, stop):
+        if items[slot] >= 0:
+            whole = union(whole, read_bounds(bounds, int(items[slot])))
+    return padded(whole)
 
 
 class _Growth(NamedTuple):
@@ -228,10 +237,7 @@ def bound_child(
         whole = node_bounds(nodes, link)
     elif link != NOTHING:
         start, stop = leaf_packs(link)
-        for slot in range(start * pack, stop * pack):
-            if items[slot] >= 0:
-                whole = union(whole, read_bounds(bounds, int(items[slot])))
-        whole = padded(whole)
+        whole = slot_bounds(items, bounds, start * pack, stop * pack)
     k = number // WIDTH * (NODE_FIELDS * WIDTH) + number % WIDTH
     nodes[k], nodes[k + 2 * WIDTH], nodes[k + 4 * WIDTH] = whole.low.x, whole.low.y, whole.low.z
     nodes[k + WIDTH], nodes[k + 3 * WIDTH], nodes[k + 5 * WIDTH] = (

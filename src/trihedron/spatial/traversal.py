@@ -8,8 +8,8 @@ or `NOTHING`, and the stack's new depth.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..geometry.bounds import INFINITY
-from ..geometry.vectors import Vec3, absolute, dot, largest, step, sub, times
+from ..geometry.bounds import INFINITY, Bounds
+from ..geometry.vectors import Vec3, absolute, add, dot, highest, largest, lowest, step, sub, times
 from ..runtime.lang import (
     ON_CPU,
     ROUNDING,
@@ -21,6 +21,7 @@ from ..runtime.lang import (
     count_bits,
     from_lane,
     lane,
+    least,
     load4,
     lowest_bit,
     reciprocal,
@@ -67,6 +68,17 @@ class PointProbe(NamedTuple):
     factor: float
 
 
+class BeamProbe(NamedTuple):
+    """Rays of one octant from a point between `ahead` and `behind`, with paces between two ends."""
+
+    rows: Rows
+    ahead: Vec3
+    behind: Vec3
+    slow: Vec3
+    fast: Vec3
+    start: float
+
+
 def ray_probe(origin: Vec3, direction: Vec3, start: float) -> RayProbe:
     """Prepare a ray. Its origin is widened, as boxes are, so that rounding never skips a box."""
     floor = largest(absolute(direction)) * 2.0**-50
@@ -83,6 +95,47 @@ def ray_probe(origin: Vec3, direction: Vec3, start: float) -> RayProbe:
 
 def _pace(component: float, floor: float) -> float:
     return reciprocal(copysign(max(abs(component), floor), component))
+
+
+def beam_probe(origin: Vec3, rays: RayProbe) -> BeamProbe:
+    """Bound the lanes' rays, which share an origin and an octant."""
+    pace, pad = rays.pace, 32 * ROUNDING * largest(absolute(origin))
+    slow, fast = (
+        Vec3(least(pace.x), least(pace.y), least(pace.z)),
+        Vec3(-least(-pace.x), -least(-pace.y), -least(-pace.z)),
+    )
+    nudge = Vec3(copysign(pad, slow.x), copysign(pad, slow.y), copysign(pad, slow.z))
+    return BeamProbe(
+        from_lane(rays.rows, 0),
+        add(origin, nudge),
+        sub(origin, nudge),
+        slow,
+        fast,
+        least(rays.start),
+    )
+
+
+def ray_enters(ray: RayProbe, bounds: Bounds, limit: float) -> bool:
+    """Return whether a ray meets a box before a limit."""
+    low, high, pace = bounds.low, bounds.high, ray.pace
+    near = Vec3(
+        select(pace.x < 0.0, high.x, low.x),
+        select(pace.y < 0.0, high.y, low.y),
+        select(pace.z < 0.0, high.z, low.z),
+    )
+    far = Vec3(
+        select(pace.x < 0.0, low.x, high.x),
+        select(pace.y < 0.0, low.y, high.y),
+        select(pace.z < 0.0, low.z, high.z),
+    )
+    return _ray_entry(ray, near, far, limit) < INFINITY
+
+
+def _beam_entry(beam: BeamProbe, near: Vec3, far: Vec3, limit: float) -> float:
+    near, far = sub(near, beam.ahead), sub(far, beam.behind)
+    entry = max(largest(lowest(times(near, beam.slow), times(near, beam.fast))), beam.start)
+    leave = highest(times(far, beam.slow), times(far, beam.fast))
+    return select(entry <= min(min(leave.x, leave.y), min(leave.z, limit)), entry, INFINITY)
 
 
 def point_probe(point: Vec3, factor: float) -> PointProbe:
@@ -227,3 +280,4 @@ def _searching(
 
 next_leaf_on_ray = _searching(_ray_entry)
 next_leaf_near_point = _searching(_point_gap)
+next_leaf_in_beam = _searching(_beam_entry)
