@@ -1,20 +1,12 @@
-"""The box workloads. Each contender takes the inputs and returns the call to time."""
+"""The box workloads."""
 
 import math
 from functools import partial
-from typing import Callable, NamedTuple  # noqa: UP035
 
 import numpy as np
 
 import workloads
-
-
-class Case(NamedTuple):
-    name: str
-    inputs: Callable
-    ours: Callable
-    peers: dict
-    needs_torch: bool = False
+from case import Case
 
 
 def ours(name, **options):

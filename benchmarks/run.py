@@ -16,8 +16,9 @@ import time
 from types import SimpleNamespace
 
 import box_cases
+import ray_cases
 
-SUITES = [box_cases]
+SUITES = [box_cases, ray_cases]
 
 
 def array_tools(library, device, dtype):

@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+from dataclasses import is_dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from trihedron import Camera, Mesh, rays
 from trihedron.runtime.arrays import locate
 from trihedron.runtime.install import gpus
 
@@ -86,3 +88,33 @@ def python():
 @pytest.fixture
 def cli(python):
     return lambda *arguments, **options: python("-m", "trihedron", *arguments, **options)
+
+
+@pytest.fixture
+def scene_of(device):
+    """Make a scene on the device, whose queries take and return NumPy arrays."""
+    return lambda *arguments, **options: HostScene(device, *arguments, **options)
+
+
+class HostScene:
+    def __init__(self, device, meshes, *arguments, **options):
+        def moved(mesh):
+            return Mesh(device.put(mesh.vertices), device.put(mesh.triangles))
+
+        meshes = moved(meshes) if isinstance(meshes, Mesh) else list(map(moved, meshes))
+        self.device, self.scene = device, rays.Scene(meshes, *arguments, **options)
+
+    def _in(self, value):
+        if is_dataclass(value) and not isinstance(value, Camera):
+            return type(value)(*map(self.device.put, vars(value).values()))
+        return self.device.put(value) if isinstance(value, np.ndarray) else value
+
+    def __getattr__(self, name):
+        def query(*arguments, **options):
+            options = {key: self._in(value) for key, value in options.items()}
+            result = getattr(self.scene, name)(*map(self._in, arguments), **options)
+            if is_dataclass(result):
+                return type(result)(*map(self.device.get, vars(result).values()))
+            return None if result is None else self.device.get(result)
+
+        return query

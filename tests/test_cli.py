@@ -1,11 +1,15 @@
 """The command line."""
 
+import json
+
 import numpy as np
 import pytest
 
 from trihedron import boxes, io
-from trihedron.runtime import install
+from trihedron.runtime import install, launch_check
+from trihedron.runtime.arrays import NUMPY
 
+import solids
 from families import exact_iou
 
 
@@ -102,3 +106,37 @@ def test_nms(cli, tmp_path, device):
     cli("nms", path, "--across-classes", "-o", tmp_path / "kept.npy")
     assert np.load(tmp_path / "kept.npy").tolist() == [1]
     assert "no scores" in cli("nms", "examples/truth.csv", check=False).stderr
+
+
+def test_render(cli, tmp_path, device):
+    from PIL import Image
+
+    io.write_mesh(mesh := tmp_path / "cube.ply", solids.voxels([(0, 0, 0)]))
+    options = ("--width", 64, "--height", 48, "--device", device.name, "-o", tmp_path / "out.png")
+    cli("render", mesh, *options)
+    covered = (np.asarray(Image.open(tmp_path / "out.png")) < 255).any(2)
+    assert covered.mean() > 0.25
+    assert not covered[[0, -1]].any()
+    output = cli("render", mesh, *options, "--depth", "--azimuth", 0, "--elevation", 0).stdout
+    depth, height = (
+        np.asarray(Image.open(tmp_path / "out.png")),
+        json.loads(output.split("= ")[-1])[2][3] - 1,
+    )
+    assert depth.dtype == np.uint16
+    assert set(depth.ravel()) == {0, round(1000 * height)}
+
+
+def test_the_launch_grid(cli):
+    output = cli("doctor", "--launches", "--max-power", 12).stdout
+    assert output.count("153 of 153 shapes passed") == 1 + len(install.gpus())
+
+
+def test_the_launch_check_notices_a_missed_index(monkeypatch):
+    check, launch = launch_check.LaunchCheck(NUMPY, 100), launch_check.visit1.launch
+    monkeypatch.setattr(
+        launch_check.visit1,
+        "launch",
+        lambda place, kind, shape, *rest: launch(place, kind, (shape[0] - 1,), *rest),
+    )
+    assert [check.passes((size,)) for size in (8, 9)] == [False, False]
+    assert check.passes((3, 3))

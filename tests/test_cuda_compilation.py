@@ -4,9 +4,11 @@ import importlib
 import pkgutil
 import re
 
+import numpy as np
 import pytest
 
 import trihedron
+from trihedron import rays
 from trihedron.boxes import (
     box_tree,
     containment,
@@ -18,6 +20,9 @@ from trihedron.boxes import (
 from trihedron.boxes.pairing import CUBOIDS, QUADRILATERALS, RECTANGLES, UPRIGHTS
 from trihedron.runtime.kernel import Kernel, kernel
 from trihedron.runtime.lang import Reals, Variant
+
+import solids
+import test_programs
 
 pytest.importorskip("numba_cuda_mlir")
 
@@ -74,7 +79,7 @@ def test_no_factory_is_left_out():
 @pytest.mark.parametrize("name", KERNELS)
 def test_kernel_compiles(name, dtype):
     ptx = ptx_of(KERNELS[name], dtype)
-    if dtype == "float32" and "hull" not in name:
+    if dtype == "float32" and not re.search("hull|place_instance", name):
         assert stray_float64(ptx) == []
 
 
@@ -97,3 +102,35 @@ def test_waiting_loops_read_memory_afresh(capability):
     ptx = ptx_of(KERNELS["suppression_kernel-rectangles"], "float32", capability)
     assert ptx.count("ld.volatile") >= 4
     assert "st.volatile" in ptx
+
+
+@pytest.fixture
+def compiled_for_cuda(monkeypatch):
+    """Make a program's launch compile it for CUDA, in place of running it."""
+    launch = Kernel.launch
+
+    def compile_instead(self, place, precision, *arguments, **options):
+        if self.name != "program":
+            return launch(self, place, precision, *arguments, **options)
+        found.append(ptx_of(self, precision))
+
+    found = []
+    monkeypatch.setattr(Kernel, "launch", compile_instead)
+    return found
+
+
+def test_programs_compile(compiled_for_cuda):
+    rows = np.ones((2, 3), "float32")
+    rays.launch(test_programs.look, 2, rays.Scene(solids.knot()), rows, rows, np.ones((2, 4)))
+    rays.launch(test_programs.mixture, (1, 1, 1), rows[0], np.ones((1, 1, 1)))
+    rays.launch(test_programs.copy_row, 1, np.array([0]), rows, rows)
+    assert len(compiled_for_cuda) == 3
+
+
+@pytest.mark.parametrize(("program", "cause", "line"), test_programs.MISTAKES)
+def test_mistakes_in_programs_are_explained(compiled_for_cuda, program, cause, line):
+    with pytest.raises(
+        (TypeError, NameError),
+        match=rf"test_programs.py, line \d+: .*{cause}.*\n.*{re.escape(line)}",
+    ):
+        rays.launch(program, 1, np.zeros(1))

@@ -38,7 +38,7 @@ def ray_frame(direction: Vec3) -> Mat3:
     along_x, along_y = (size.x > size.y) & (size.x > size.z), size.y > size.z
     x, y, z = Vec3(1.0, 0.0, 0.0), Vec3(0.0, 1.0, 0.0), Vec3(0.0, 0.0, 1.0)
     axes = select(along_x, Mat3(y, z, x), select(along_y, Mat3(z, x, y), Mat3(x, y, z)))
-    pace = 1.0 / dot(axes.w, direction)
+    pace = reciprocal(dot(axes.w, direction))
     u = step(axes.u, axes.w, -dot(axes.u, direction) * pace)
     return Mat3(u, step(axes.v, axes.w, -dot(axes.v, direction) * pace), scale(axes.w, pace))
 
@@ -74,7 +74,7 @@ def cross_triangle(origin: Vec3, frame: Mat3, triangle: Mat3) -> Crossing:
         1.0,
         select(max(max(first, second), third) < 0.0, -1.0, 0.0),
     )
-    per_area = 1.0 / (w + u + v)
+    per_area = reciprocal(w + u + v)
     u, v, depth = u * per_area, v * per_area, dot(frame.w, a)
     t = (u * (dot(frame.w, b) - depth) + depth) + v * (dot(frame.w, c) - depth)
     return Crossing(select(possible, side, 0.0), t, u, v)

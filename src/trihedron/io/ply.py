@@ -67,6 +67,8 @@ def read_elements(data: bytes) -> dict[str, dict[str, Any]]:
             p.name: column if p.counter else column.astype(p.kind)
             for p, column in zip(element.properties, columns, strict=True)
         }
+    if order is None and offset < len(data):
+        raise ValueError("it holds more than its header describes")
     return found
 
 

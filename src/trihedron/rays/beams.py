@@ -5,12 +5,15 @@ leave one point in much the same direction, they also search the trees together 
 results are the same to the bit either way.
 """
 
+from typing import NamedTuple
+
 from ..geometry.bounds import INFINITY, read_bounds
 from ..geometry.triangles import cross_triangle, ray_frame
 from ..geometry.vectors import Mat3, Vec3, absolute, largest, project, scale, sub
 from ..runtime.lang import (
     LANES,
     ON_CPU,
+    Ints,
     any_lane,
     ballot,
     copysign,
@@ -21,9 +24,11 @@ from ..runtime.lang import (
     narrow,
     select,
     spread,
+    thread_ints,
     thread_ints32,
     thread_reals,
 )
+from ..runtime.records import columns
 from ..spatial.bvh import NOTHING, STACK, leaf_packs
 from ..spatial.traversal import (
     RESUME,
@@ -33,6 +38,7 @@ from ..spatial.traversal import (
     next_leaf_in_beam,
     ray_enters,
     ray_probe,
+    rows_for,
 )
 from .layout import (
     PACK,
@@ -58,6 +64,23 @@ from .tracing import (
 
 _WIDEST = 0.06
 """The spread of directions, in radians or so, up to which a beam is faster than its rays."""
+
+
+class _Shelved(NamedTuple):
+    """A prepared ray, and last what it has found."""
+
+    origin: Vec3
+    pace: Vec3
+    early: Vec3
+    late: Vec3
+    start: float
+    frame: Mat3
+    t: float
+    u: float
+    v: float
+
+
+_FIELDS, _put, _get = columns(_Shelved)
 
 
 @narrow
@@ -152,21 +175,41 @@ def _trace_instance(
         return _trace_beam(
             scene, search, instance, from_lane(origin, 0), probe, frame, active, found, mode
         )
+    # Through memory, one ray's values cost a load each. From registers, they would cost far more.
+    shelf, numbers = thread_reals(_FIELDS * LANES), thread_ints(3 * LANES)
+    own = _Shelved(
+        origin, probe.pace, probe.early, probe.late, probe.start, frame, found.t, found.u, found.v
+    )
+    _put(shelf, LANES, lane(), own)
+    _put_numbers(numbers, lane(), found)
     while waiting:
         k = lowest_bit(waiting)
         waiting &= waiting - 1
+        ray = _get(shelf, LANES, k)
+        single = RayProbe(rows_for(ray.pace), ray.pace, ray.early, ray.late, ray.start)
         alone = trace_mesh(
-            scene,
-            search,
-            instance,
-            from_lane(origin, k),
-            from_lane(probe, k),
-            from_lane(frame, k),
-            from_lane(found, k),
-            mode,
+            scene, search, instance, ray.origin, single, ray.frame, _found(ray, numbers, k), mode
         )
-        found = select(lane() == k, alone, found)
-    return found
+        write_at = (_FIELDS - 3) * LANES + k
+        shelf[write_at], shelf[write_at + LANES], shelf[write_at + 2 * LANES] = (
+            alone.t,
+            alone.u,
+            alone.v,
+        )
+        _put_numbers(numbers, k, alone)
+    return _found(_get(shelf, LANES, lane()), numbers, lane())
+
+
+def _put_numbers(numbers: Ints, k: int, found: Found) -> None:
+    numbers[k], numbers[LANES + k], numbers[2 * LANES + k] = (
+        found.triangle,
+        found.instance,
+        found.tally,
+    )
+
+
+def _found(ray: _Shelved, numbers: Ints, k: int) -> Found:
+    return Found(ray.t, ray.u, ray.v, numbers[k], numbers[LANES + k], numbers[2 * LANES + k])
 
 
 def _trace_beam(

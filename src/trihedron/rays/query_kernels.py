@@ -39,6 +39,7 @@ from .winding import Rims, is_inside
 TILE_HEIGHT = 4
 """A team takes a patch of pixels, whose rays meet much the same nodes."""
 
+_REGISTERS = 64
 _NAN = float("nan")
 
 
@@ -120,7 +121,7 @@ def _trace_given(scene: SceneData, rays: Rays, ray: int, mode: int) -> Found:
     return _trace(scene, origin, direction, rays.limits, rays.sights, number, mode)
 
 
-@kernel(team=True)
+@kernel(team=True, registers=_REGISTERS)
 def cast_rays(
     team: int,
     scene: SceneData,
@@ -139,7 +140,7 @@ def cast_rays(
     store_if(wanted, uv, 2 * ray + 1, found.v)
 
 
-@kernel(team=True)
+@kernel(team=True, registers=_REGISTERS)
 def tally_rays(
     team: int, scene: SceneData, rays: Rays, mode: int, blocked: Bytes, counts: Ints32
 ) -> None:
@@ -170,7 +171,7 @@ def write_normal(
     write(out, 3 * number, normal)
 
 
-@kernel()
+@kernel(registers=_REGISTERS)
 def write_closest(
     number: int,
     scene: SceneData,
@@ -218,7 +219,7 @@ class Pinhole(NamedTuple):
     cy: float
 
 
-@kernel(rank=3, team=True)
+@kernel(rank=3, team=True, registers=_REGISTERS)
 def render_depth(
     sensor: int,
     band: int,
@@ -244,7 +245,7 @@ def render_depth(
     )
 
 
-@kernel(rank=2, team=True)
+@kernel(rank=2, team=True, registers=_REGISTERS)
 def scan_beams(
     sensor: int,
     team: int,

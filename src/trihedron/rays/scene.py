@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,6 +71,7 @@ class Scene:
                 raise TypeError(
                     f"meshes must be a Mesh or a list of them, got {type(mesh).__name__}"
                 )
+        meshes = [replace(mesh) for mesh in meshes]  # checks the indices, which may have changed
         places = [locate("meshes", mesh.vertices)[0] for mesh in meshes] or [NUMPY]
         if device is None and any(place.gpu != places[0].gpu for place in places):
             raise ValueError("meshes must share a device, unless device= names one")

@@ -65,11 +65,6 @@ def is_generic(function: FunctionType) -> bool:
     return "generic" in function.__dict__
 
 
-def forwarder(helper: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """Return a plain function that calls a compiled one."""
-    return lambda x, y: helper(x, y)
-
-
 def fingerprint(function: FunctionType, variant: Variant) -> str:
     """Hash the source and the constants of a function and of all that it reaches."""
     digest = hashlib.sha256(repr(variant).encode())

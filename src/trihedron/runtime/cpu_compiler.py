@@ -8,15 +8,17 @@ import llvmlite.binding as llvm
 from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.errors import TypingError
 from numba.core.registry import CPUDispatcher
-from numba.extending import overload
+from numba.extending import intrinsic
 
 from . import lang
-from .binding import bind, define, forwarder, is_generic, is_record
+from .binding import bind, define, is_generic, is_record
 from .cpu import ENTRY, target_machine
 from .cpu_primitives import PRIMITIVES
 from .kernel import Kernel
 from .lang import Variant
+from .views import ProgramError
 
 _OPTIONS = {
     "nopython": True,
@@ -25,7 +27,6 @@ _OPTIONS = {
     "error_model": "numpy",
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
-    "no_rewrites": True,
     "_nrt": False,
 }
 
@@ -136,11 +137,14 @@ def _adopt(value: Any, variant: Variant) -> Any:
 def _overloaded(choose: Any, variant: Variant) -> Any:
     """Return a function that calls the helper which `choose` picks for its arguments' types."""
 
-    def handle(*arguments: object) -> None:
-        raise NotImplementedError
+    def typed(typing: Any, x: Any, y: Any) -> Any:
+        try:
+            helper = types.Dispatcher(_adopt(choose(x, y), variant))
+        except ProgramError as error:
+            raise TypingError(repr(error)) from None
+        signature = typing.resolve_function_type(helper, (x, y), {})
+        return signature, lambda context, builder, _, values: context.get_function(
+            helper, signature
+        )(builder, values)
 
-    def implement(x: Any, y: Any) -> Any:
-        return forwarder(_adopt(choose(x, y), variant))
-
-    overload(handle, jit_options={"_nrt": False}, strict=False)(implement)
-    return handle
+    return intrinsic(prefer_literal=False)(typed)

@@ -7,13 +7,15 @@ from unittest import mock
 from numba_cuda_mlir import compiler, cuda, extending, mlir_optimization, tools, types
 from numba_cuda_mlir._mlir import ir
 from numba_cuda_mlir._mlir.dialects import func
+from numba_cuda_mlir.numba_cuda.core.errors import TypingError
 
 from . import lang
-from .binding import bind, define, forwarder, is_generic, is_record
+from .binding import bind, define, is_generic, is_record
 from .cuda import block_size
 from .cuda_primitives import PRIMITIVES, block_count, block_index, register_record
 from .kernel import Kernel
 from .lang import Variant
+from .views import ProgramError
 
 _GRID = """
 def {name}({extents}, {arguments}):
@@ -64,7 +66,10 @@ def compile_kernel(kernel: Kernel, variant: Variant, capability: tuple[int, int]
     # The compiler asks the driver about the current GPU even when it is given a target.
     with mock.patch.object(tools, "get_gpu_compute_capability", current_gpu):
         result = compiler._compile_only(
-            cuda.jit(chip=chip, launch_bounds=threads)(entry), signature
+            cuda.jit(
+                chip=chip, launch_bounds=(threads, min(2**16 // (kernel.registers * threads), 32))
+            )(entry),
+            signature,
         )
         _hide_helpers(result.metadata["mlir_module"])
         mlir_optimization.optimize(result.cres)
@@ -100,7 +105,12 @@ def _overloaded(choose: Any, variant: Variant) -> Any:
         raise NotImplementedError
 
     def implement(x: Any, y: Any) -> Any:
-        return forwarder(_adopt(choose(x, y), variant))
+        try:
+            helper = _adopt(choose(x, y), variant)
+        except ProgramError as error:
+            raise TypingError(repr(error)) from None
+        return lambda x, y: helper(x, y)
 
+    implement.__annotations__.clear()  # the compiler compares them with the lambda's
     extending.overload(handle, typing_registry=extending.typing_registry)(implement)
     return handle

@@ -279,15 +279,13 @@ def _store_if(call: _Call, volatile: bool) -> None:
 
 @_implement("load4", lambda buffer, offset: types.UniTuple(buffer.dtype, 4))
 def _load4(call: _Call) -> Any:
-    address = llvm.ptrtoint(_integer(64), call.address(0, call.operand(1, types.int64)))
-    words, element = (
-        llvm.StructType.get_literal([_integer(32)] * 4),
-        call.builder.get_mlir_type(call.result.dtype),
-    )
-    four = _ptx("ld.global.nc.v4.b32 {$0, $1, $2, $3}, [$4];", words, "=r,=r,=r,=r,l", address)
-    return tuple(
-        arith.bitcast(element, llvm.extractvalue(_integer(32), four, [k])) for k in range(4)
-    )
+    # The address is made here, from 32 bits: the compiler would do all its steps in 64.
+    text = "{ .reg .b64 a; mad.wide.u32 a, $5, 4, $4; ld.global.nc.v4.b32 {$0, $1, $2, $3}, [a]; }"
+    start, word = llvm.ptrtoint(_integer(64), call.values[0]), _integer(32)
+    words = llvm.StructType.get_literal([word] * 4)
+    four = _ptx(text, words, "=r,=r,=r,=r,l,r", start, call.operand(1, types.int32))
+    element = call.builder.get_mlir_type(call.result.dtype)
+    return tuple(arith.bitcast(element, llvm.extractvalue(word, four, [k])) for k in range(4))
 
 
 @_implement("load_fresh", lambda buffer, offset: buffer.dtype)

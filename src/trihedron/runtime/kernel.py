@@ -40,12 +40,15 @@ class Kernel:
     """A function whose first `rank` parameters are an index, compiled on first use.
 
     The other parameters are annotated `int`, `float`, a buffer type of `lang`, or a named tuple of
-    these. A `team` kernel runs each index on `LANES` lanes together.
+    these. A `team` kernel runs each index on `LANES` lanes together. On a GPU, fewer `registers`
+    for each thread let more threads hide each other's waits for memory.
     """
 
-    def __init__(self, body: Callable[..., None], rank: int, team: bool) -> None:
+    def __init__(
+        self, body: Callable[..., None], rank: int, team: bool, registers: int = 255
+    ) -> None:
         self.body = cast(FunctionType, body)
-        self.rank, self.team = rank, team
+        self.rank, self.team, self.registers = rank, team, registers
         self.name = body.__name__
         names = body.__code__.co_varnames[rank : body.__code__.co_argcount]
         self.signature = Signature(body.__annotations__[name] for name in names)
@@ -92,7 +95,14 @@ class Kernel:
         """Return all that the machine code depends on, besides the compiler and the device."""
         signature = self.signature
         records = [(name, record._fields) for name, record in signature.records.items()]  # type: ignore[attr-defined]
-        layout = [self.rank, self.team, signature.parameters, signature.regrouped, records]
+        layout = [
+            self.rank,
+            self.team,
+            self.registers,
+            signature.parameters,
+            signature.regrouped,
+            records,
+        ]
         return [fingerprint(self.body, variant), *layout]
 
     def _load(self, place: "Place", precision: Precision) -> Program:
@@ -105,11 +115,13 @@ class Kernel:
             return self._programs[key]
 
 
-def kernel(*, rank: int = 1, team: bool = False) -> Callable[[Callable[..., None]], Kernel]:
+def kernel(
+    *, rank: int = 1, team: bool = False, registers: int = 255
+) -> Callable[[Callable[..., None]], Kernel]:
     """Return a decorator that makes a `Kernel` of one to three dimensions."""
     if rank not in (1, 2, 3):
         raise ValueError(f"rank must be 1, 2 or 3, got {rank}")
-    return lambda body: Kernel(body, rank, team)
+    return lambda body: Kernel(body, rank, team, registers)
 
 
 def checked_shape(shape: tuple[int, ...]) -> tuple[int, ...]:

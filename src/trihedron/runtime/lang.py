@@ -204,7 +204,10 @@ def store_if(condition: bool, buffer: Buffer[Number], offset: int, value: Number
 
 @primitive
 def load4(buffer: Buffer[Number], offset: int) -> tuple[Number, Number, Number, Number]:
-    """Read four 32-bit numbers at once, on CUDA only. They are aligned, and no kernel writes them."""
+    """Read four 32-bit numbers at once, on CUDA only.
+
+    They are aligned, no running kernel writes them, and `offset` is below 2^32.
+    """
 
 
 @primitive

@@ -15,7 +15,7 @@ from .binding import is_record
 from .kernel import Kernel, checked_shape
 from .parameters import Group, Parameter, describe
 from .translation import Site, Survey, survey, translate
-from .views import FAULT_FIELDS, READ_ONLY, ProgramError, View, foreign
+from .views import FAULT_FIELDS, READ_ONLY, View, foreign
 
 _ELEMENTS = {"bool": "uint8"} | {
     name: name
@@ -172,7 +172,7 @@ def _leaves(record: Any) -> list[Any]:
 
 def _explain(error: Exception, found: Survey) -> str | None:
     """Cut a compiler's error down to the user's innermost line and the cause."""
-    if not type(error).__module__.startswith("numba") and not isinstance(error, ProgramError):
+    if not type(error).__module__.startswith("numba"):
         return None
     text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
     files = {
@@ -185,7 +185,7 @@ def _explain(error: Exception, found: Survey) -> str | None:
         if (name := os.path.basename(p or q)) in files
     ]
     code = found.functions[0].__code__
-    own = re.search(r"ProgramError: (.*)", text)
+    own = re.search(r"ProgramError\(.(.*).\)", text)
     causes = [
         line.strip()
         for line in text.splitlines()

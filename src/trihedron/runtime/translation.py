@@ -25,6 +25,13 @@ from .binding import is_record
 Path = tuple[str, ...]
 _CONTEXT = "_trihedron_context"
 _BUILTINS = (abs, bool, float, int, len, max, min, pow, range, round)
+_UFUNCS: dict[str, Any] = {
+    "absolute": abs,
+    "maximum": max,
+    "minimum": min,
+    "power": pow,
+    "remainder": np.remainder,
+}
 _UNSUPPORTED = (
     *(
         ast.Raise,
@@ -127,11 +134,13 @@ def _meaning(found: Survey, name: str, value: Any, site: Site) -> tuple[str, Any
         if value not in found.functions:
             found.functions.append(value)
         return "helper", found.functions.index(value)
+    if isinstance(value, np.ufunc):  # on single numbers, these are the same as Python's own
+        value = _UFUNCS.get(value.__name__) or getattr(
+            math, value.__name__.replace("arc", "a"), value
+        )
     if callable(value):
         is_number_type = isinstance(value, type) and issubclass(value, np.number)
-        is_maths = getattr(math, getattr(value, "__name__", ""), None) is value or isinstance(
-            value, np.ufunc
-        )
+        is_maths = getattr(math, getattr(value, "__name__", ""), None) is value
         if not (is_number_type or is_maths or is_record(value) or value in _BUILTINS):
             raise TypeError(site.describe(f"a program cannot call {name}"))
         return "static", value

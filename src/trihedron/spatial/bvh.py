@@ -164,22 +164,23 @@ def widen(offset: int, tree: BinaryTree, growth: _Growth, first: int) -> None:
     """Give a node its children, by opening the binary nodes of largest area."""
     node, children, size = first + offset, thread_ints32(WIDTH), 1
     children[0] = growth.tasks[2 * node]
+    # A subtree that fits one node is opened wholly or not at all, so that nodes come out full.
+    promised, room = 0, WIDTH - 1
     while size < WIDTH:
         chosen, largest_area = -1, -1.0
         for k in range(size):
-            # A subtree that fits one node is opened only if all of it fits this one.
-            leaves, area = (
-                tree.sizes[2 * children[k] + 1],
-                half_area(read_bounds(tree.bounds, int(children[k]))),
-            )
-            if (
-                (leaves > 1)
-                & ((leaves > WIDTH) | (leaves <= WIDTH - size + 1))
-                & (area > largest_area)
-            ):
+            leaves = tree.sizes[2 * children[k] + 1]
+            fits = ((promised >> k) & 1 == 1) | (room >= (1 if leaves > WIDTH else leaves - 1))
+            area = half_area(read_bounds(tree.bounds, int(children[k])))
+            if (leaves > 1) & fits & (area > largest_area):
                 chosen, largest_area = k, area
         if chosen < 0:
             break
+        leaves = tree.sizes[2 * children[chosen] + 1]
+        if (promised >> chosen) & 1 == 0:
+            room -= 1 if leaves > WIDTH else leaves - 1
+        if leaves <= WIDTH:
+            promised |= 1 << chosen | 1 << size
         number = children[chosen] - tree.count
         children[chosen], children[size] = tree.children[2 * number], tree.children[2 * number + 1]
         size += 1

@@ -36,7 +36,7 @@ from ..runtime.lang import (
 from .morton import morton_order
 
 _WINDOW = 512
-_RADIUS = 12
+_RADIUS = 24
 _MARGIN = 32
 _SLOTS = _WINDOW + 2 * _MARGIN
 _MOST_ROUNDS = 48

@@ -83,13 +83,17 @@ def ray_probe(origin: Vec3, direction: Vec3, start: float) -> RayProbe:
     """Prepare a ray. Its origin is widened, as boxes are, so that rounding never skips a box."""
     floor = largest(absolute(direction)) * 2.0**-50
     pace = Vec3(_pace(direction.x, floor), _pace(direction.y, floor), _pace(direction.z, floor))
-    rows = Rows(
-        int(pace.x < 0.0) * WIDTH, (2 + int(pace.y < 0.0)) * WIDTH, (4 + int(pace.z < 0.0)) * WIDTH
-    )
+    rows = rows_for(pace)
     shift = times(Vec3(-origin.x, -origin.y, -origin.z), pace)
     pad = 16 * ROUNDING * largest(absolute(origin))
     return RayProbe(
         rows, pace, step(shift, absolute(pace), -pad), step(shift, absolute(pace), pad), start
+    )
+
+
+def rows_for(pace: Vec3) -> Rows:
+    return Rows(
+        int(pace.x < 0.0) * WIDTH, (2 + int(pace.y < 0.0)) * WIDTH, (4 + int(pace.z < 0.0)) * WIDTH
     )
 
 
@@ -257,23 +261,20 @@ def _searching(
     def next_leaf(
         search: Search, link: int, depth: int, probe: Any, limit: float
     ) -> tuple[int, int]:
-        while True:
+        while (link >= 0) | (link == RESUME):
+            if link >= 0:
+                base = link * (NODE_FIELDS * WIDTH)
+                link, depth = (
+                    open_in_lanes(search, base, depth, probe, limit)
+                    if ON_CPU
+                    else open_in_turn(search, base, depth, probe, limit)
+                )
             while link == RESUME:
-                if depth == 0:
-                    link = NOTHING
-                else:
+                link = NOTHING
+                if depth > 0:
                     depth -= 1
                     link = int(search.links[depth]) if search.distances[depth] <= limit else RESUME
-            if link < 0:
-                return link, depth
-            if ON_CPU:
-                link, depth = open_in_lanes(
-                    search, link * (NODE_FIELDS * WIDTH), depth, probe, limit
-                )
-            else:
-                link, depth = open_in_turn(
-                    search, link * (NODE_FIELDS * WIDTH), depth, probe, limit
-                )
+        return link, depth
 
     return next_leaf
 
