@@ -75,7 +75,8 @@ def test_limits_as_numbers_and_per_ray(scene_of):
     )
     assert scene.cast(origin, along).t == 0.5
     assert scene.cast(origin, along, t_min=0.6).t == 1
-    assert scene.cast((5, 0.3, 0.6), along, t_min=-np.inf, t_max=1e300).t == -2.5
+    assert scene.cast((5, 0.3, 0.6), along, t_min=-np.inf).t == np.inf
+    assert scene.cast(origin, along, t_min=-1, t_max=1e300).t == 0.5
     near, far = np.float32([0, 0.5, 0.75, 3, np.nan]), np.float32([[0.4], [0.5], [1.5]])
     assert scene.count(origin, along, t_min=near, t_max=far).tolist() == [
         [0] * 5,

@@ -1,6 +1,7 @@
 """One query's arguments, broadcast together and brought to the scene's device."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ..runtime.arrays import HOST, NUMPY, Array, Place, locate, moved, namespace, precision_of
 from ..runtime.lang import LANES, Precision, value_on
 from ..runtime.places import Element
+from ..spatial.morton import morton_order
 from .layout import EVERY_GROUP
 
 _TAILS = {
@@ -17,6 +19,7 @@ _TAILS = {
     "world_from_camera": (4, 4),
     "world_from_sensor": (4, 4),
 }
+_LEAST_SORTED = 2**17
 _LABELS = {"group": EVERY_GROUP, "ignore": -1}
 
 
@@ -92,6 +95,14 @@ class Batch:
     def array(self, name: str) -> Array:
         """Return an argument with one item for each query."""
         return self.full(name, self.precision)
+
+    @cached_property
+    def points(self) -> tuple[Array, Array, int]:
+        """Return the fields of a `Points`."""
+        points = self.array("points")
+        if self.count < _LEAST_SORTED:
+            return points, 0, 0
+        return points, morton_order(self.place, self.precision, points, self.count, 3, 3, None), 1
 
     def vectors(self, name: str) -> tuple[Array, int]:
         """Return the fields of a `Vectors`."""

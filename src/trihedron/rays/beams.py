@@ -7,7 +7,7 @@ results are the same to the bit either way.
 
 from typing import NamedTuple
 
-from ..geometry.bounds import INFINITY, read_bounds
+from ..geometry.bounds import INFINITY
 from ..geometry.triangles import cross_triangle, ray_frame
 from ..geometry.vectors import Mat3, Vec3, absolute, largest, project, scale, sub
 from ..runtime.lang import (
@@ -29,16 +29,15 @@ from ..runtime.lang import (
     thread_reals,
 )
 from ..runtime.records import columns
-from ..spatial.bvh import NOTHING, STACK, leaf_packs
+from ..spatial.bvh import NOTHING, STACK, leaf_packs, read_box
 from ..spatial.traversal import (
     RESUME,
     RayProbe,
     Search,
     beam_probe,
     next_leaf_in_beam,
-    ray_enters,
+    ray_entry,
     ray_probe,
-    rows_for,
 )
 from .layout import (
     PACK,
@@ -70,10 +69,7 @@ class _Shelved(NamedTuple):
     """A prepared ray, and last what it has found."""
 
     origin: Vec3
-    pace: Vec3
-    early: Vec3
-    late: Vec3
-    start: float
+    probe: RayProbe
     frame: Mat3
     t: float
     u: float
@@ -177,18 +173,15 @@ def _trace_instance(
         )
     # Through memory, one ray's values cost a load each. From registers, they would cost far more.
     shelf, numbers = thread_reals(_FIELDS * LANES), thread_ints(3 * LANES)
-    own = _Shelved(
-        origin, probe.pace, probe.early, probe.late, probe.start, frame, found.t, found.u, found.v
-    )
+    own = _Shelved(origin, probe, frame, found.t, found.u, found.v)
     _put(shelf, LANES, lane(), own)
     _put_numbers(numbers, lane(), found)
     while waiting:
         k = lowest_bit(waiting)
         waiting &= waiting - 1
         ray = _get(shelf, LANES, k)
-        single = RayProbe(rows_for(ray.pace), ray.pace, ray.early, ray.late, ray.start)
         alone = trace_mesh(
-            scene, search, instance, ray.origin, single, ray.frame, _found(ray, numbers, k), mode
+            scene, search, instance, ray.origin, ray.probe, ray.frame, _found(ray, numbers, k), mode
         )
         write_at = (_FIELDS - 3) * LANES + k
         shelf[write_at], shelf[write_at + LANES], shelf[write_at + 2 * LANES] = (
@@ -231,7 +224,9 @@ def _trace_beam(
         if link == NOTHING:
             break
         pack, link = leaf_packs(link)[0], RESUME
-        inside = active & ray_enters(probe, read_bounds(scene.leaf_bounds, pack), found.t)
+        inside = active & (
+            ray_entry(probe, read_box(scene.leaf_bounds, 6 * pack, 1), found.t) < INFINITY
+        )
         if not any_lane(inside):
             continue
         slots = ballot(scene.triangles[pack * PACK + lane()] >= 0)

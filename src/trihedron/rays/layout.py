@@ -7,7 +7,6 @@ over the instances is kept about the first one's place.
 
 from typing import NamedTuple
 
-from ..geometry.bounds import INFINITY
 from ..geometry.vectors import Mat3, Vec3, add, read, sub
 from ..runtime.lang import (
     ON_CPU,
@@ -32,7 +31,7 @@ from ..spatial.traversal import Search
 PACK = per_target(cpu=16, cuda=1)
 """Triangles that a thread tests at once."""
 PACK_FIELDS = per_target(cpu=9, cuda=12)
-LEAF_SIZE = per_target(cpu=16, cuda=2)
+LEAF_SIZE = per_target(cpu=16, cuda=4)
 PLACEMENT = 28
 """An instance's floats: its origin in two parts, its inverse's rows, its rows, its least stretch."""
 FARTHEST = 1e18
@@ -121,7 +120,7 @@ def start_instance_search(scene: SceneData, search: Search, group: int) -> tuple
     )
     if own == NOTHING:
         return shared, 0
-    search.links[0], search.distances[0] = shared, -INFINITY
+    search.links[0], search.distances[0] = shared, 0.0
     return own, 1
 
 
@@ -135,7 +134,7 @@ def read_pack(corners: Floats32, pack: int) -> Mat3:
     if ON_CPU:
         return _strided_triangle(corners, pack * (PACK * PACK_FIELDS) + lane())
     k = pack * PACK_FIELDS
-    a, b, c = load4(corners, k), load4(corners, k + 4), load4(corners, k + 8)
+    a, b, c = load4(corners, k, 0), load4(corners, k, 1), load4(corners, k, 2)
     return Mat3(Vec3(a[0], a[1], a[2]), Vec3(a[3], b[0], b[1]), Vec3(b[2], b[3], c[0]))
 
 

@@ -11,7 +11,7 @@ from ..geometry.vectors import Mat3, Vec3, highest, lowest, read, sub, write
 from ..runtime.arrays import Array, Place, locate, moved, precision_of
 from ..runtime.kernel import kernel
 from ..runtime.lang import Floats32, Ints, Ints32, Reals, select, value_on
-from ..spatial.bvh import NOTHING, build_bvh, refit, slot_bounds
+from ..spatial.bvh import NOTHING, build_bvh, refit, slot_bounds, write_box
 from .layout import LEAF_SIZE, PACK, PACK_FIELDS, is_within_reach, rounded
 from .tracing import Surface, read_triangle
 
@@ -179,7 +179,7 @@ def bound_triangle(number: int, surface: Surface, bounds: Floats32) -> None:
 @kernel()
 def bound_pack(pack: int, items: Ints32, bounds: Floats32, out: Floats32) -> None:
     """Bound a pack as its parent does, for beams, which reach a leaf by its link alone."""
-    write_bounds(out, pack, slot_bounds(items, bounds, pack * PACK, (pack + 1) * PACK))
+    write_box(out, 6 * pack, 1, slot_bounds(items, bounds, pack * PACK, (pack + 1) * PACK))
 
 
 @kernel()

@@ -171,18 +171,27 @@ def write_normal(
     write(out, 3 * number, normal)
 
 
+class Points(NamedTuple):
+    """If they are `sorted`, `order` puts neighbours together, which then search the same nodes."""
+
+    values: Reals
+    order: Ints
+    sorted: int
+
+
 @kernel(registers=_REGISTERS)
 def write_closest(
-    number: int,
+    place: int,
     scene: SceneData,
-    points: Reals,
+    points: Points,
     sights: Sights,
     out: Reals,
     distance: Floats32,
     triangle: Ints32,
     instance: Ints32,
 ) -> None:
-    point = read(points, 3 * number)
+    number = points.order[place] if points.sorted else place
+    point = read(points.values, 3 * number)
     best = find_nearest(scene, position_of(point), _sight(sights, number))
     write(
         out, 3 * number, select(best.instance >= 0, add(point, best.offset), Vec3(_NAN, _NAN, _NAN))
@@ -193,10 +202,11 @@ def write_closest(
 
 @kernel()
 def write_inside(
-    number: int, scene: SceneData, rims: Rims, points: Reals, sights: Sights, out: Bytes
+    place: int, scene: SceneData, rims: Rims, points: Points, sights: Sights, out: Bytes
 ) -> None:
+    number = points.order[place] if points.sorted else place
     out[number] = int(
-        is_inside(scene, rims, position_of(read(points, 3 * number)), _sight(sights, number))
+        is_inside(scene, rims, position_of(read(points.values, 3 * number)), _sight(sights, number))
     )
 
 

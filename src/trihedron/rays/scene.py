@@ -168,7 +168,8 @@ class Scene:
     ) -> Hits:
         """Return each ray's nearest hit with `t_min <= t <= t_max`, on either side of a triangle.
 
-        `t` counts in lengths of the direction. A ray that is not finite, or has no direction, misses.
+        `t` counts in lengths of the direction, and is never negative.
+        A ray that is not finite, or has no direction, misses.
         """
         batch, rays = self._rays(origins, directions, t_min, t_max, group, ignore)
         out = (
@@ -287,7 +288,7 @@ class Scene:
             batch.result("int32"),
             batch.result("int32"),
         )
-        arguments = (*self._data, batch.array("points"), *batch.sights(), *out)
+        arguments = (*self._data, *batch.points, *batch.sights(), *out)
         kernels.write_closest.launch(
             batch.place, batch.precision, (batch.count,), *arguments, cost_ns=_POINT_NS
         )
@@ -308,7 +309,7 @@ class Scene:
         rims = self._rims = self._rims or find_rims(self._meshes)
         fields = [field if isinstance(field, int) else self._place.address(field) for field in rims]
         out = batch.result("bool")
-        arguments = (*self._data, *fields, batch.array("points"), *batch.sights(), out)
+        arguments = (*self._data, *fields, *batch.points, *batch.sights(), out)
         kernels.write_inside.launch(
             batch.place, batch.precision, (batch.count,), *arguments, cost_ns=_POINT_NS
         )

@@ -146,6 +146,7 @@ def prepared(
         real(t_min) * unit,
         real(t_max) * unit,
     )
+    start = select(start <= 0.0, 0.0, start)
     in_reach = is_within_reach(offset_from(scene, 0, origin)) & is_within_reach(direction)
     return Ray(
         direction,

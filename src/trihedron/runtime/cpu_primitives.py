@@ -128,6 +128,7 @@ _scratch("thread_ints32", types.int32)
 _scratch("team_ints32", types.int32)
 _implement("min", _promoted)(lambda call: call.first_if("<", *call.operands()))
 _implement("max", _promoted)(lambda call: call.first_if(">", *call.operands()))
+PRIMITIVES["min_positive"], PRIMITIVES["max_positive"] = PRIMITIVES["min"], PRIMITIVES["max"]
 _implement("lane", Run)(lambda call: I64(0))
 _implement("thread", lambda: types.int64)(lambda call: I64(0))
 _implement("sync_team", _nothing)(lambda call: None)

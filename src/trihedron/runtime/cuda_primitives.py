@@ -237,6 +237,24 @@ def _bits_of(call: _Call) -> Any:
     return convert(bits, _integer(64), signed=True)
 
 
+def _on_bits(name: str, operation: Any) -> None:
+    @_implement(name, _promoted)
+    def emit(call: _Call) -> Any:
+        a, b = (arith.bitcast(_integer(call.result.bitwidth), x) for x in call.operands())
+        return arith.bitcast(call.builder.get_mlir_type(call.result), operation(a, b))
+
+
+_on_bits("max_positive", arith.maxsi)
+_on_bits("min_positive", arith.minsi)
+
+
+@_implement("tagged", lambda x, tag: x)
+def _tagged(call: _Call) -> Any:
+    word, x = _integer(32), call.operand(0)
+    cleared = arith.andi(arith.bitcast(word, x), arith.constant(word, ~3))
+    return arith.bitcast(x.type, arith.ori(cleared, call.operand(1, types.int32)))
+
+
 @_implement("saturate", _promoted)
 def _saturate(call: _Call) -> Any:
     if call.result == types.float32:
@@ -277,12 +295,15 @@ def _store_if(call: _Call, volatile: bool) -> None:
     )
 
 
-@_implement("load4", lambda buffer, offset: types.UniTuple(buffer.dtype, 4))
+@_implement("load4", lambda buffer, offset, row: types.UniTuple(buffer.dtype, 4), literal=True)
 def _load4(call: _Call) -> Any:
     # The address is made here, from 32 bits: the compiler would do all its steps in 64.
-    text = "{ .reg .b64 a; mad.wide.u32 a, $5, 4, $4; ld.global.nc.v4.b32 {$0, $1, $2, $3}, [a]; }"
+    load = f"ld.global.nc.v4.b32 {{$0, $1, $2, $3}}, [a+{16 * call.kinds[2].literal_value}];"
     start, word = llvm.ptrtoint(_integer(64), call.values[0]), _integer(32)
-    words = llvm.StructType.get_literal([word] * 4)
+    words, text = (
+        llvm.StructType.get_literal([word] * 4),
+        f"{{ .reg .b64 a; mad.wide.u32 a, $5, 4, $4; {load} }}",
+    )
     four = _ptx(text, words, "=r,=r,=r,=r,l,r", start, call.operand(1, types.int32))
     element = call.builder.get_mlir_type(call.result.dtype)
     return tuple(arith.bitcast(element, llvm.extractvalue(word, four, [k])) for k in range(4))

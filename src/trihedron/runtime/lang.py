@@ -160,6 +160,21 @@ def bits_of(x: float) -> int:
 
 
 @primitive
+def max_positive(a: float, b: float) -> float:
+    """Like `max`, but of two negative numbers it may give either. A GPU takes three in one step."""
+
+
+@primitive
+def min_positive(a: float, b: float) -> float:
+    """Like `min`, but of two negative numbers it may give either."""
+
+
+@primitive
+def tagged(x: float, tag: int) -> float:
+    """Return a float32 with its last two bits replaced, on CUDA only. Infinity may become NaN."""
+
+
+@primitive
 def rint(x: float) -> float:
     """Round to the nearest whole number, ties to even."""
 
@@ -203,8 +218,8 @@ def store_if(condition: bool, buffer: Buffer[Number], offset: int, value: Number
 
 
 @primitive
-def load4(buffer: Buffer[Number], offset: int) -> tuple[Number, Number, Number, Number]:
-    """Read four 32-bit numbers at once, on CUDA only.
+def load4(buffer: Buffer[Number], offset: int, row: int) -> tuple[Number, Number, Number, Number]:
+    """Read the four 32-bit numbers from `offset + 4 * row` at once, on CUDA only.
 
     They are aligned, no running kernel writes them, and `offset` is below 2^32.
     """

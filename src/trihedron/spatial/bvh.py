@@ -1,15 +1,15 @@
 """A bounding-volume hierarchy that one thread searches on its own, nearest child first.
 
-A node has `WIDTH` children: a SIMD vector's worth on the CPU, four on a GPU. It holds their bounds
-as six rows (low x, high x, low y, ...), and then a row of links. A link is a node's number, or
+A node has `WIDTH` children: a SIMD vector's worth on the CPU, four on a GPU. It holds their boxes
+as six rows (centres, then half sides), and then a row of links. A link is a node's number, or
 below zero for a leaf: a run of slots, each of which names an item.
 """
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..geometry.bounds import Bounds, half_area, nowhere, read_bounds, union
-from ..geometry.vectors import Vec3, absolute, highest, largest, step
+from ..geometry.bounds import INFINITY, Bounds, half_area, nowhere, read_bounds, union
+from ..geometry.vectors import Vec3, absolute, add, highest, largest, scale, step, sub
 from ..runtime.arrays import Array, Place
 from ..runtime.kernel import kernel
 from ..runtime.lang import (
@@ -26,7 +26,7 @@ from ..runtime.lang import (
 from .clustering import BinaryTree, cluster, root_of
 
 WIDTH = per_target(cpu=16, cuda=4)
-NODE_FIELDS = 7
+LINK_ROW, NODE_FIELDS = 6, 7
 STACK = per_target(cpu=480, cuda=96)
 """Room for a search. A tree that could need more is built again, balanced."""
 NOTHING = -(2**31)
@@ -107,15 +107,37 @@ def leaf_packs(link: int) -> tuple[int, int]:
     return code >> 2, (code >> 2) + (code & 3) + 1
 
 
+class Box(NamedTuple):
+    """Bounds in the form that a ray tests without knowing its own octant. Empty if `half` < 0."""
+
+    centre: Vec3
+    half: Vec3
+
+
+def read_box(buffer: Floats32, k: int, stride: int) -> Box:
+    centre = Vec3(buffer[k], buffer[k + stride], buffer[k + 2 * stride])
+    return Box(centre, Vec3(buffer[k + 3 * stride], buffer[k + 4 * stride], buffer[k + 5 * stride]))
+
+
+def write_box(buffer: Floats32, k: int, stride: int, bounds: Bounds) -> None:
+    """Store a box that holds the bounds in spite of its rounding."""
+    centre, half = (
+        scale(add(bounds.low, bounds.high), 0.5),
+        scale(sub(bounds.high, bounds.low), 0.5),
+    )
+    half = step(half, add(absolute(centre), half), 4 * ROUNDING)
+    if not bounds.low.x <= bounds.high.x:
+        centre, half = Vec3(0.0, 0.0, 0.0), Vec3(-INFINITY, -INFINITY, -INFINITY)
+    buffer[k], buffer[k + stride], buffer[k + 2 * stride] = centre.x, centre.y, centre.z
+    buffer[k + 3 * stride], buffer[k + 4 * stride], buffer[k + 5 * stride] = half.x, half.y, half.z
+
+
 def node_bounds(nodes: Floats32, node: int) -> Bounds:
     """Return the bounds of all of a node's children."""
     whole = nowhere()
     for child in range(WIDTH):
-        k = node * (NODE_FIELDS * WIDTH) + child
-        low = Vec3(nodes[k], nodes[k + 2 * WIDTH], nodes[k + 4 * WIDTH])
-        whole = union(
-            whole, Bounds(low, Vec3(nodes[k + WIDTH], nodes[k + 3 * WIDTH], nodes[k + 5 * WIDTH]))
-        )
+        box = read_box(nodes, node * (NODE_FIELDS * WIDTH) + child, WIDTH)
+        whole = union(whole, Bounds(sub(box.centre, box.half), add(box.centre, box.half)))
     return whole
 
 
@@ -240,10 +262,5 @@ def bound_child(
         start, stop = leaf_packs(link)
         whole = slot_bounds(items, bounds, start * pack, stop * pack)
     k = number // WIDTH * (NODE_FIELDS * WIDTH) + number % WIDTH
-    nodes[k], nodes[k + 2 * WIDTH], nodes[k + 4 * WIDTH] = whole.low.x, whole.low.y, whole.low.z
-    nodes[k + WIDTH], nodes[k + 3 * WIDTH], nodes[k + 5 * WIDTH] = (
-        whole.high.x,
-        whole.high.y,
-        whole.high.z,
-    )
-    node_links[k + 6 * WIDTH] = link
+    write_box(nodes, k, WIDTH, whole)
+    node_links[k + LINK_ROW * WIDTH] = link

@@ -1,22 +1,26 @@
-"""Searching a `Bvh` with a ray or from a point.
+"""Searching a `Bvh` with a ray, with a beam of rays, or from a point.
 
-A search keeps a stack of links and their distances. `next_leaf` functions take the link to start
-from, or `RESUME` to go on from the stack, and return the nearest unvisited leaf within the limit,
-or `NOTHING`, and the stack's new depth.
+A search keeps a stack of links and their distances, none of them negative. `next_leaf` functions
+take the link to start from, or `RESUME` to go on from the stack. They return the nearest unvisited
+leaf within the limit, or `NOTHING`, and the stack's new depth.
+
+Each probe is widened, as the boxes are, by more than any test can round, so no box is skipped.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..geometry.bounds import INFINITY, Bounds
+from ..geometry.bounds import INFINITY
 from ..geometry.vectors import Vec3, absolute, add, dot, highest, largest, lowest, step, sub, times
 from ..runtime.lang import (
     ON_CPU,
     ROUNDING,
+    TINY,
     Floats32,
     Ints32,
     Reals,
     ballot,
+    bits_of,
     copysign,
     count_bits,
     from_lane,
@@ -24,10 +28,13 @@ from ..runtime.lang import (
     least,
     load4,
     lowest_bit,
+    max_positive,
+    min_positive,
     reciprocal,
     select,
+    tagged,
 )
-from .bvh import NODE_FIELDS, NOTHING, WIDTH
+from .bvh import LINK_ROW, NODE_FIELDS, NOTHING, WIDTH, Box, read_box
 
 RESUME = NOTHING + 1
 
@@ -41,171 +48,111 @@ class Search(NamedTuple):
     distances: Reals
 
 
-class Rows(NamedTuple):
-    """For each axis, the offset in a node of the row that a search meets first."""
-
-    x: int
-    y: int
-    z: int
-
-
 class RayProbe(NamedTuple):
-    """A plane at `b` is crossed between `b * pace + early` and `b * pace + late`."""
+    """The ray crosses a plane at `b` at `b * pace + shift`. Boxes count as `pad` larger."""
 
-    rows: Rows
     pace: Vec3
-    early: Vec3
-    late: Vec3
+    shift: Vec3
+    pad: float
     start: float
 
 
-class PointProbe(NamedTuple):
-    """Squared distances from the box `low` to `high`, which holds the point, times `factor`."""
-
-    rows: Rows
-    low: Vec3
-    high: Vec3
-    factor: float
-
-
 class BeamProbe(NamedTuple):
-    """Rays of one octant from a point between `ahead` and `behind`, with paces between two ends."""
+    """Rays of one octant from within `pad` of a point, with paces between two ends."""
 
-    rows: Rows
-    ahead: Vec3
-    behind: Vec3
+    origin: Vec3
+    pad: float
     slow: Vec3
     fast: Vec3
     start: float
 
 
+class PointProbe(NamedTuple):
+    """Squared distances from within `pad` of a point, times `factor`."""
+
+    point: Vec3
+    pad: float
+    factor: float
+
+
 def ray_probe(origin: Vec3, direction: Vec3, start: float) -> RayProbe:
-    """Prepare a ray. Its origin is widened, as boxes are, so that rounding never skips a box."""
     floor = largest(absolute(direction)) * 2.0**-50
     pace = Vec3(_pace(direction.x, floor), _pace(direction.y, floor), _pace(direction.z, floor))
-    rows = rows_for(pace)
-    shift = times(Vec3(-origin.x, -origin.y, -origin.z), pace)
-    pad = 16 * ROUNDING * largest(absolute(origin))
-    return RayProbe(
-        rows, pace, step(shift, absolute(pace), -pad), step(shift, absolute(pace), pad), start
-    )
-
-
-def rows_for(pace: Vec3) -> Rows:
-    return Rows(
-        int(pace.x < 0.0) * WIDTH, (2 + int(pace.y < 0.0)) * WIDTH, (4 + int(pace.z < 0.0)) * WIDTH
-    )
+    return RayProbe(pace, times(Vec3(-origin.x, -origin.y, -origin.z), pace), _pad(origin), start)
 
 
 def _pace(component: float, floor: float) -> float:
     return reciprocal(copysign(max(abs(component), floor), component))
 
 
+def _pad(point: Vec3) -> float:
+    return 16 * ROUNDING * largest(absolute(point))
+
+
 def beam_probe(origin: Vec3, rays: RayProbe) -> BeamProbe:
     """Bound the lanes' rays, which share an origin and an octant."""
-    pace, pad = rays.pace, 32 * ROUNDING * largest(absolute(origin))
+    pace = rays.pace
     slow, fast = (
         Vec3(least(pace.x), least(pace.y), least(pace.z)),
         Vec3(-least(-pace.x), -least(-pace.y), -least(-pace.z)),
     )
-    nudge = Vec3(copysign(pad, slow.x), copysign(pad, slow.y), copysign(pad, slow.z))
-    return BeamProbe(
-        from_lane(rays.rows, 0),
-        add(origin, nudge),
-        sub(origin, nudge),
-        slow,
-        fast,
-        least(rays.start),
+    return BeamProbe(origin, 2.0 * _pad(origin), slow, fast, least(rays.start))
+
+
+def point_probe(point: Vec3, factor: float) -> PointProbe:
+    return PointProbe(point, _pad(point), factor)
+
+
+def ray_entry(ray: RayProbe, box: Box, limit: float) -> float:
+    """Return where a ray enters a box, or infinity if it does not before the limit."""
+    c, p = box.centre, ray.pace
+    x, y, z = c.x * p.x + ray.shift.x, c.y * p.y + ray.shift.y, c.z * p.z + ray.shift.z
+    h = Vec3(box.half.x + ray.pad, box.half.y + ray.pad, box.half.z + ray.pad)
+    x0, y0, z0 = x - h.x * abs(p.x), y - h.y * abs(p.y), z - h.z * abs(p.z)
+    x1, y1, z1 = x + h.x * abs(p.x), y + h.y * abs(p.y), z + h.z * abs(p.z)
+    entry = max_positive(max_positive(max_positive(x0, y0), z0), ray.start)
+    return select(
+        entry <= min_positive(min_positive(min_positive(x1, y1), z1), limit), entry, INFINITY
     )
 
 
-def ray_enters(ray: RayProbe, bounds: Bounds, limit: float) -> bool:
-    """Return whether a ray meets a box before a limit."""
-    low, high, pace = bounds.low, bounds.high, ray.pace
-    near = Vec3(
-        select(pace.x < 0.0, high.x, low.x),
-        select(pace.y < 0.0, high.y, low.y),
-        select(pace.z < 0.0, high.z, low.z),
-    )
-    far = Vec3(
-        select(pace.x < 0.0, low.x, high.x),
-        select(pace.y < 0.0, low.y, high.y),
-        select(pace.z < 0.0, low.z, high.z),
-    )
-    return _ray_entry(ray, near, far, limit) < INFINITY
-
-
-def _beam_entry(beam: BeamProbe, near: Vec3, far: Vec3, limit: float) -> float:
-    near, far = sub(near, beam.ahead), sub(far, beam.behind)
+def _beam_entry(beam: BeamProbe, box: Box, limit: float) -> float:
+    sense = Vec3(copysign(1.0, beam.slow.x), copysign(1.0, beam.slow.y), copysign(1.0, beam.slow.z))
+    middle, reach = sub(box.centre, beam.origin), step(times(box.half, sense), sense, beam.pad)
+    near, far = sub(middle, reach), add(middle, reach)
     entry = max(largest(lowest(times(near, beam.slow), times(near, beam.fast))), beam.start)
     leave = highest(times(far, beam.slow), times(far, beam.fast))
     return select(entry <= min(min(leave.x, leave.y), min(leave.z, limit)), entry, INFINITY)
 
 
-def point_probe(point: Vec3, factor: float) -> PointProbe:
-    """Prepare a point."""
-    pad, ones = 16 * ROUNDING * largest(absolute(point)), Vec3(1.0, 1.0, 1.0)
-    return PointProbe(
-        Rows(0, 2 * WIDTH, 4 * WIDTH), step(point, ones, -pad), step(point, ones, pad), factor
-    )
-
-
-def _ray_entry(ray: RayProbe, near: Vec3, far: Vec3, limit: float) -> float:
-    x0, x1 = near.x * ray.pace.x + ray.early.x, far.x * ray.pace.x + ray.late.x
-    y0, y1 = near.y * ray.pace.y + ray.early.y, far.y * ray.pace.y + ray.late.y
-    z0, z1 = near.z * ray.pace.z + ray.early.z, far.z * ray.pace.z + ray.late.z
-    entry = max(max(x0, y0), max(z0, ray.start))
-    return select(entry <= min(min(x1, y1), min(z1, limit)), entry, INFINITY)
-
-
-def _point_gap(point: PointProbe, low: Vec3, high: Vec3, limit: float) -> float:
-    below, above = sub(low, point.high), sub(point.low, high)
-    gap = Vec3(
-        max(max(below.x, above.x), 0.0),
-        max(max(below.y, above.y), 0.0),
-        max(max(below.z, above.z), 0.0),
-    )
-    squared = dot(gap, gap) * point.factor
+def _point_gap(probe: PointProbe, box: Box, limit: float) -> float:
+    outside, pad = sub(absolute(sub(box.centre, probe.point)), box.half), probe.pad
+    gap = Vec3(max(outside.x - pad, 0.0), max(outside.y - pad, 0.0), max(outside.z - pad, 0.0))
+    squared = dot(gap, gap) * probe.factor
     return select(squared <= limit, squared, INFINITY)
 
 
-class _Child(NamedTuple):
-    distance: float
-    link: int
-
-
-def _in_order(a: _Child, b: _Child) -> tuple[_Child, _Child]:
-    swapped = b.distance < a.distance
-    nearer = _Child(min(a.distance, b.distance), select(swapped, b.link, a.link))
-    return nearer, _Child(max(a.distance, b.distance), select(swapped, a.link, b.link))
-
-
-def _push(search: Search, depth: int, child: _Child) -> int:
-    if child.distance < INFINITY:
-        search.links[depth], search.distances[depth] = child.link, child.distance
+def _push(search: Search, links: int, depth: int, key: float) -> int:
+    if key < INFINITY:
+        search.links[depth], search.distances[depth] = (
+            search.node_links[links + (bits_of(key) & 3)],
+            key,
+        )
         depth += 1
     return depth
 
 
-def _searching(
-    distance_to: Callable[[Any, Vec3, Vec3, float], float],
-) -> Callable[..., tuple[int, int]]:
+def _searching(distance_to: Callable[[Any, Box, float], float]) -> Callable[..., tuple[int, int]]:
     def open_in_lanes(
         search: Search, base: int, depth: int, probe: Any, limit: float
     ) -> tuple[int, int]:
-        nodes, rows, k = search.nodes, probe.rows, base + lane()
-        near = Vec3(nodes[k + rows.x], nodes[k + rows.y], nodes[k + rows.z])
-        far = Vec3(
-            nodes[k + (rows.x ^ WIDTH)], nodes[k + (rows.y ^ WIDTH)], nodes[k + (rows.z ^ WIDTH)]
+        distances, links = (
+            distance_to(probe, read_box(search.nodes, base + lane(), WIDTH), limit),
+            base + LINK_ROW * WIDTH,
         )
-        distances = distance_to(probe, near, far, limit)
         reached = ballot(distances < INFINITY)
         if reached & reached - 1 == 0:
-            return (
-                int(search.node_links[base + 6 * WIDTH + lowest_bit(reached)])
-                if reached
-                else RESUME
-            ), depth
+            return int(search.node_links[links + lowest_bit(reached)]) if reached else RESUME, depth
         # Each child's place on the stack is the number of children that are farther.
         count, left = count_bits(reached), reached
         while left:
@@ -215,7 +162,7 @@ def _searching(
             ties = ballot(distances == distance) & left
             place = depth + count_bits((ballot(distances > distance) & reached) | ties)
             search.links[place], search.distances[place] = (
-                search.node_links[base + 6 * WIDTH + child],
+                search.node_links[links + child],
                 distance,
             )
         return int(search.links[depth + count - 1]), depth + count - 1
@@ -223,40 +170,33 @@ def _searching(
     def open_in_turn(
         search: Search, base: int, depth: int, probe: Any, limit: float
     ) -> tuple[int, int]:
-        nodes, rows = search.nodes, probe.rows
-        x0, y0, z0 = (
-            load4(nodes, base + rows.x),
-            load4(nodes, base + rows.y),
-            load4(nodes, base + rows.z),
+        nodes = search.nodes
+        x, y, z = load4(nodes, base, 0), load4(nodes, base, 1), load4(nodes, base, 2)
+        u, v, w = load4(nodes, base, 3), load4(nodes, base, 4), load4(nodes, base, 5)
+        links = load4(search.node_links, base, LINK_ROW)
+        # A distance that carries its child's number in its last bits sorts with no other moves.
+        a = tagged(
+            distance_to(probe, Box(Vec3(x[0], y[0], z[0]), Vec3(u[0], v[0], w[0])), limit), 0
         )
-        x1, y1 = load4(nodes, base + (rows.x ^ WIDTH)), load4(nodes, base + (rows.y ^ WIDTH))
-        z1, links = (
-            load4(nodes, base + (rows.z ^ WIDTH)),
-            load4(search.node_links, base + 6 * WIDTH),
+        b = tagged(
+            distance_to(probe, Box(Vec3(x[1], y[1], z[1]), Vec3(u[1], v[1], w[1])), limit), 1
         )
-        a = _Child(
-            distance_to(probe, Vec3(x0[0], y0[0], z0[0]), Vec3(x1[0], y1[0], z1[0]), limit),
-            links[0],
+        c = tagged(
+            distance_to(probe, Box(Vec3(x[2], y[2], z[2]), Vec3(u[2], v[2], w[2])), limit), 2
         )
-        b = _Child(
-            distance_to(probe, Vec3(x0[1], y0[1], z0[1]), Vec3(x1[1], y1[1], z1[1]), limit),
-            links[1],
+        d = tagged(
+            distance_to(probe, Box(Vec3(x[3], y[3], z[3]), Vec3(u[3], v[3], w[3])), limit), 3
         )
-        c = _Child(
-            distance_to(probe, Vec3(x0[2], y0[2], z0[2]), Vec3(x1[2], y1[2], z1[2]), limit),
-            links[2],
+        a, b, c, d = min_positive(a, b), max_positive(a, b), min_positive(c, d), max_positive(c, d)
+        a, c, b, d = min_positive(a, c), max_positive(a, c), min_positive(b, d), max_positive(b, d)
+        b, c, row = min_positive(b, c), max_positive(b, c), base + LINK_ROW * WIDTH
+        if b < INFINITY:
+            depth = _push(search, row, _push(search, row, _push(search, row, depth, d), c), b)
+        odd = bits_of(a) & 1 != 0
+        nearest = select(
+            bits_of(a) & 2 != 0, select(odd, links[3], links[2]), select(odd, links[1], links[0])
         )
-        d = _Child(
-            distance_to(probe, Vec3(x0[3], y0[3], z0[3]), Vec3(x1[3], y1[3], z1[3]), limit),
-            links[3],
-        )
-        a, b = _in_order(a, b)
-        c, d = _in_order(c, d)
-        a, c = _in_order(a, c)
-        b, d = _in_order(b, d)
-        b, c = _in_order(b, c)
-        depth = _push(search, _push(search, _push(search, depth, d), c), b)
-        return (int(a.link) if a.distance < INFINITY else RESUME), depth
+        return select(a < INFINITY, nearest, RESUME), depth
 
     def next_leaf(
         search: Search, link: int, depth: int, probe: Any, limit: float
@@ -264,21 +204,21 @@ def _searching(
         while (link >= 0) | (link == RESUME):
             if link >= 0:
                 base = link * (NODE_FIELDS * WIDTH)
-                link, depth = (
-                    open_in_lanes(search, base, depth, probe, limit)
-                    if ON_CPU
-                    else open_in_turn(search, base, depth, probe, limit)
-                )
+                if ON_CPU:
+                    link, depth = open_in_lanes(search, base, depth, probe, limit)
+                else:
+                    link, depth = open_in_turn(search, base, depth, probe, limit)
             while link == RESUME:
                 link = NOTHING
                 if depth > 0:
                     depth -= 1
-                    link = int(search.links[depth]) if search.distances[depth] <= limit else RESUME
+                    near_enough = search.distances[depth] <= limit + TINY
+                    link = int(search.links[depth]) if near_enough else RESUME
         return link, depth
 
     return next_leaf
 
 
-next_leaf_on_ray = _searching(_ray_entry)
-next_leaf_near_point = _searching(_point_gap)
+next_leaf_on_ray = _searching(ray_entry)
 next_leaf_in_beam = _searching(_beam_entry)
+next_leaf_near_point = _searching(_point_gap)
