@@ -18,6 +18,7 @@ from trihedron.boxes import (
     suppression,
 )
 from trihedron.boxes.pairing import CUBOIDS, QUADRILATERALS, RECTANGLES, UPRIGHTS
+from trihedron.rays import casting
 from trihedron.runtime.kernel import Kernel, kernel
 from trihedron.runtime.lang import Reals, Variant
 
@@ -50,6 +51,7 @@ KERNELS = {item.name: item for item in module_contents() if isinstance(item, Ker
     for factory, uses in FACTORIES.items()
     for family, *hulls in uses
 }
+KERNELS |= {f"{item.name}-{mode}": item for mode, pair in casting.KERNELS.items() for item in pair}
 
 
 def ptx_of(function, precision, capability=(9, 0)):

@@ -277,3 +277,25 @@ def test_pose_camera_and_transformed(device):
         device.get(mirrored.normals)[0], np.array([-1, 2, 0]) / 5**0.5, atol=1e-7
     )
     assert device.get(mesh.transformed(pose([5e6 + 0.125, 0, 0])).vertices).min(0)[0] == 5e6 + 0.125
+
+
+@pytest.mark.parametrize("instances", [[2], [0, 2, 1, 2, 0, 0, 2]])
+def test_a_large_batch_gives_what_its_parts_give(scene_of, instances):
+    rng, count = np.random.default_rng(3), 2**20 + 77
+    groups = np.arange(len(instances)) % 3 - 1
+    scene = scene_of(MESHES, instances, random_poses(len(instances), 2, 1), groups)
+    origins, directions = rng.normal(size=(2, count, 3)).astype(np.float32)
+    directions[1000:90_001], origins[::1001] = directions[0], np.nan
+    each = {"t_max": rng.uniform(0, 5, count), "group": rng.integers(0, 3, count)}
+    each["ignore"] = rng.integers(-1, 4, count)
+
+    def cast(*arguments, **options):
+        return np.column_stack(list(vars(scene.cast(*arguments, **options)).values()))
+
+    for query in (cast, scene.count, scene.occluded):
+        parts = [
+            query(origins[part], directions[part], **{k: v[part] for k, v in each.items()})
+            for part in (slice(2**19), slice(2**19, None))
+        ]
+        assert parts[1].any()
+        np.testing.assert_array_equal(query(origins, directions, **each), np.concatenate(parts))

@@ -41,8 +41,9 @@ class Batch:
             else:
                 self._add(name, value)
         self.place = self._choose_place(home, moves, arguments)
+        shapes = set(self._shapes.values())
         try:
-            self.shape: tuple[int, ...] = np.broadcast_shapes(*self._shapes.values())
+            self.shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
         except ValueError:
             found = ", ".join(f"{name} {shape}" for name, shape in self._shapes.items())
             raise ValueError(f"the leading shapes must broadcast, got {found}") from None
@@ -54,15 +55,17 @@ class Batch:
         place, array = locate(name, value)
         precision_of(name, array.dtype)
         tail = _TAILS.get(name, ())
-        array = array.reshape(0, 3) if tuple(array.shape) == (0,) and tail == (3,) else array
-        lead = len(array.shape) - len(tail)
-        if lead < 0 or tuple(array.shape[lead:]) != tail:
+        shape = tuple(array.shape)
+        if shape == (0,) and tail == (3,):
+            array, shape = array.reshape(0, 3), (0, 3)
+        lead = len(shape) - len(tail)
+        if lead < 0 or shape[lead:] != tail:
             raise ValueError(
-                f"{name} must have shape (..., {', '.join(map(str, tail))}), got {tuple(array.shape)}"
+                f"{name} must have shape (..., {', '.join(map(str, tail))}), got {shape}"
             )
         if name in _LABELS and "int" not in str(array.dtype):
             raise TypeError(f"{name} must hold integers, got {array.dtype}")
-        self._arrays[name], self._shapes[name] = (place, array), tuple(array.shape[:lead])
+        self._arrays[name], self._shapes[name] = (place, array), shape[:lead]
 
     def _choose_place(self, home: Place, moves: bool, arguments: dict[str, Any]) -> Place:
         chosen = None
@@ -87,8 +90,10 @@ class Batch:
     def full(self, name: str, element: Element) -> Array:
         """Return an argument with one item of a given type for each query."""
         source, array = self._arrays[name]
-        array = moved(array, source, self.place)
-        if math.prod(self._shapes[name]) != self.count:
+        is_full = math.prod(self._shapes[name]) == self.count
+        if source is not self.place or not is_full:
+            array = moved(array, source, self.place)
+        if not is_full:
             array = namespace(array).broadcast_to(array, (*self.shape, *_TAILS.get(name, ())))
         return self.place.take(array, element)
 

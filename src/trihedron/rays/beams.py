@@ -47,30 +47,30 @@ from .layout import (
     mesh_from_world,
     offset_from,
     read_slot,
+    root_of,
     start_instance_search,
 )
 from .tracing import (
-    ANY,
     NEAREST,
     Found,
+    Passage,
     Sight,
     comes_first,
     finished,
+    is_open,
     prepared,
     trace_mesh,
     trace_ray,
 )
 
-_WIDEST = 0.06
+WIDEST = 0.06
 """The spread of directions, in radians or so, up to which a beam is faster than its rays."""
 
 
 class _Shelved(NamedTuple):
     """A prepared ray, and last what it has found."""
 
-    origin: Vec3
-    probe: RayProbe
-    frame: Mat3
+    passage: Passage
     t: float
     u: float
     v: float
@@ -122,23 +122,19 @@ def trace_lanes(
         instance = int(scene.top_items[leaf_packs(link)[0]])
         rows = mesh_from_world(scene.placements, instance)
         local = project(rows, offset_from(scene, instance, origin))
-        active = (sight.ignore != instance) & is_within_reach(local) & _is_open(found, mode)
+        active = (sight.ignore != instance) & is_within_reach(local) & is_open(found, mode)
         found = _trace_instance(
             scene, instance, local, project(rows, ray.direction), ray.start, active, found, mode
         )
         link = RESUME if depth > 0 else NOTHING
-    return finished(scene, ray, found)
-
-
-def _is_open(found: Found, mode: int) -> bool:
-    return (found.tally == 0) | (mode != ANY)
+    return finished(scene, ray.unit, found)
 
 
 def _is_narrow(origin: Vec3, direction: Vec3) -> bool:
     """Return whether the rays share their origin and their octant, and nearly their direction."""
     direction = scale(direction, 1.0 / largest(absolute(direction)))
     first, moved = from_lane(direction, 0), sub(origin, from_lane(origin, 0))
-    apart = (largest(absolute(sub(direction, first))) > _WIDEST) | (largest(absolute(moved)) != 0.0)
+    apart = (largest(absolute(sub(direction, first))) > WIDEST) | (largest(absolute(moved)) != 0.0)
     alike = (
         _is_alike(direction.x, first.x)
         & _is_alike(direction.y, first.y)
@@ -173,16 +169,14 @@ def _trace_instance(
         )
     # Through memory, one ray's values cost a load each. From registers, they would cost far more.
     shelf, numbers = thread_reals(_FIELDS * LANES), thread_ints(3 * LANES)
-    own = _Shelved(origin, probe, frame, found.t, found.u, found.v)
+    own = _Shelved(Passage(origin, probe, frame), found.t, found.u, found.v)
     _put(shelf, LANES, lane(), own)
     _put_numbers(numbers, lane(), found)
     while waiting:
         k = lowest_bit(waiting)
         waiting &= waiting - 1
         ray = _get(shelf, LANES, k)
-        alone = trace_mesh(
-            scene, search, instance, ray.origin, ray.probe, ray.frame, _found(ray, numbers, k), mode
-        )
+        alone = trace_mesh(scene, search, instance, ray.passage, _found(ray, numbers, k), mode)
         write_at = (_FIELDS - 3) * LANES + k
         shelf[write_at], shelf[write_at + LANES], shelf[write_at + 2 * LANES] = (
             alone.t,
@@ -216,7 +210,7 @@ def _trace_beam(
     found: Found,
     mode: int,
 ) -> Found:
-    beam, link, depth = beam_probe(origin, probe), int(scene.instances[3 * instance]), 0
+    beam, link, depth = beam_probe(origin, probe), root_of(scene, instance), 0
     while any_lane(active):
         link, depth = next_leaf_in_beam(
             search, link, depth, beam, -least(select(active, -found.t, INFINITY))
@@ -254,5 +248,5 @@ def _trace_beam(
                     found.t, found.u, found.v, found.triangle, found.instance, found.tally + 1
                 )
                 found = select(hit, select(mode == NEAREST, nearer, counted), found)
-        active &= _is_open(found, mode)
+        active &= is_open(found, mode)
     return found

@@ -74,9 +74,14 @@ def rounded(a: Vec3) -> Vec3:
     return Vec3(real(a.x), real(a.y), real(a.z))
 
 
+def split(point: Vec3) -> Position:
+    """Return a point of either precision as a position."""
+    return Position(rounded(point), rounded(sub(point, rounded(point))))
+
+
 def position_of(point: Vec3) -> Position:
-    high = rounded(point)
-    return Position(high, rounded(sub(point, high) if _IS_WIDE else Vec3(0.0, 0.0, 0.0)))
+    """Return a point of the kernel's precision as a position."""
+    return split(point) if _IS_WIDE else Position(rounded(point), Vec3(0.0, 0.0, 0.0))
 
 
 def is_within_reach(a: Vec3) -> bool:
@@ -108,6 +113,11 @@ def least_stretch_squared(scene: SceneData, instance: int) -> float:
 
 def _rows(buffer: Floats32, offset: int) -> Mat3:
     return Mat3(read(buffer, offset), read(buffer, offset + 3), read(buffer, offset + 6))
+
+
+def root_of(scene: SceneData, instance: int) -> int:
+    """Return the link from which to search an instance's mesh."""
+    return int(scene.instances[3 * instance])
 
 
 def start_instance_search(scene: SceneData, search: Search, group: int) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""The kernels behind a scene's queries and sensors."""
+"""The kernels behind a scene's normals, point queries and sensors."""
 
 from typing import NamedTuple
 
@@ -27,129 +27,19 @@ from ..runtime.lang import (
     lane,
     real,
     select,
-    spread,
     sqrt,
     store_if,
 )
-from .beams import trace_lanes
-from .layout import SceneData, position_of, rounded
-from .tracing import ANY, COUNT, NEAREST, Found, Sight, Surface, find_nearest, normal_of
+from .casting import REGISTERS, trace_numbered
+from .columns import Limits, Sights, sight_at
+from .layout import SceneData, position_of
+from .tracing import NEAREST, Found, Surface, find_nearest, normal_of
 from .winding import Rims, is_inside
 
 TILE_HEIGHT = 4
 """A team takes a patch of pixels, whose rays meet much the same nodes."""
 
-_REGISTERS = 64
 _NAN = float("nan")
-
-
-class Vectors(NamedTuple):
-    """A vector for each query or, unless it `varies`, one for all."""
-
-    values: Reals
-    varies: int
-
-
-class Lengths(NamedTuple):
-    """A number for each query or, unless it `varies`, a constant."""
-
-    values: Reals
-    varies: int
-    constant: float
-
-
-class Labels(NamedTuple):
-    """An integer for each query or, unless it `varies`, a constant."""
-
-    values: Ints
-    varies: int
-    constant: int
-
-
-class Sights(NamedTuple):
-    group: Labels
-    ignore: Labels
-
-
-class Limits(NamedTuple):
-    near: Lengths
-    far: Lengths
-
-
-def _length(column: Lengths, number: int) -> float:
-    return column.values[number] if column.varies else column.constant
-
-
-def _label(column: Labels, number: int) -> int:
-    return column.values[number] if column.varies else column.constant
-
-
-def _sight(sights: Sights, number: int) -> Sight:
-    return Sight(_label(sights.group, number), _label(sights.ignore, number))
-
-
-def _trace(
-    scene: SceneData,
-    origin: Vec3,
-    direction: Vec3,
-    limits: Limits,
-    sights: Sights,
-    number: int,
-    mode: int,
-) -> Found:
-    """Trace a ray in each lane. Every operand is made lanes, so that one compiled form serves all."""
-    near, far = spread(_length(limits.near, number)), spread(_length(limits.far, number))
-    start, sight = position_of(spread(origin)), spread(_sight(sights, number))
-    return trace_lanes(scene, spread(start), rounded(spread(direction)), near, far, sight, mode)
-
-
-def _vector(column: Vectors, number: int) -> Vec3:
-    return read(column.values, 3 * number) if column.varies else spread(read(column.values, 0))
-
-
-class Rays(NamedTuple):
-    total: int
-    origins: Vectors
-    directions: Vectors
-    limits: Limits
-    sights: Sights
-
-
-def _trace_given(scene: SceneData, rays: Rays, ray: int, mode: int) -> Found:
-    number = min(ray, rays.total - 1)
-    origin, direction = _vector(rays.origins, number), _vector(rays.directions, number)
-    return _trace(scene, origin, direction, rays.limits, rays.sights, number, mode)
-
-
-@kernel(team=True, registers=_REGISTERS)
-def cast_rays(
-    team: int,
-    scene: SceneData,
-    rays: Rays,
-    t: Floats32,
-    triangle: Ints32,
-    instance: Ints32,
-    uv: Floats32,
-) -> None:
-    ray = team * LANES + lane()
-    found, wanted = _trace_given(scene, rays, ray, NEAREST), ray < rays.total
-    store_if(wanted, t, ray, found.t)
-    store_if(wanted, triangle, ray, found.triangle)
-    store_if(wanted, instance, ray, found.instance)
-    store_if(wanted, uv, 2 * ray, found.u)
-    store_if(wanted, uv, 2 * ray + 1, found.v)
-
-
-@kernel(team=True, registers=_REGISTERS)
-def tally_rays(
-    team: int, scene: SceneData, rays: Rays, mode: int, blocked: Bytes, counts: Ints32
-) -> None:
-    ray = team * LANES + lane()
-    tally = _trace_given(scene, rays, ray, ANY if mode == ANY else COUNT).tally
-    if mode == ANY:
-        store_if(ray < rays.total, blocked, ray, min(tally, 1))
-    else:
-        store_if(ray < rays.total, counts, ray, tally)
 
 
 @kernel()
@@ -179,7 +69,7 @@ class Points(NamedTuple):
     sorted: int
 
 
-@kernel(registers=_REGISTERS)
+@kernel(registers=REGISTERS)
 def write_closest(
     place: int,
     scene: SceneData,
@@ -192,7 +82,7 @@ def write_closest(
 ) -> None:
     number = points.order[place] if points.sorted else place
     point = read(points.values, 3 * number)
-    best = find_nearest(scene, position_of(point), _sight(sights, number))
+    best = find_nearest(scene, position_of(point), sight_at(sights, number))
     write(
         out, 3 * number, select(best.instance >= 0, add(point, best.offset), Vec3(_NAN, _NAN, _NAN))
     )
@@ -206,7 +96,9 @@ def write_inside(
 ) -> None:
     number = points.order[place] if points.sorted else place
     out[number] = int(
-        is_inside(scene, rims, position_of(read(points.values, 3 * number)), _sight(sights, number))
+        is_inside(
+            scene, rims, position_of(read(points.values, 3 * number)), sight_at(sights, number)
+        )
     )
 
 
@@ -217,7 +109,7 @@ def _sense(
     k = 16 * sensor
     rows = Mat3(read(poses, k), read(poses, k + 4), read(poses, k + 8))
     origin = Vec3(poses[k + 3], poses[k + 7], poses[k + 11])
-    return _trace(scene, origin, project(rows, direction), limits, sights, sensor, NEAREST)
+    return trace_numbered(scene, origin, project(rows, direction), limits, sights, sensor, NEAREST)
 
 
 class Pinhole(NamedTuple):
@@ -229,7 +121,7 @@ class Pinhole(NamedTuple):
     cy: float
 
 
-@kernel(rank=3, team=True, registers=_REGISTERS)
+@kernel(rank=3, team=True, registers=REGISTERS)
 def render_depth(
     sensor: int,
     band: int,
@@ -255,7 +147,7 @@ def render_depth(
     )
 
 
-@kernel(rank=2, team=True, registers=_REGISTERS)
+@kernel(rank=2, team=True, registers=REGISTERS)
 def scan_beams(
     sensor: int,
     team: int,

@@ -25,15 +25,16 @@ from ..runtime.arrays import (
 )
 from . import query_kernels as kernels
 from .batch import Batch
+from .casting import TEAM_NS, trace_all
 from .instances import Instances
 from .layout import SceneData
 from .meshes import Meshes
 from .results import Closest, Hits, Scan
-from .tracing import ANY, COUNT, Surface
+from .tracing import ANY, COUNT, NEAREST, Surface
 from .winding import Rims, find_rims
 
 MAX_GROUPS = 2**24
-_TEAM_NS, _POINT_NS = 1200.0, 400.0
+_POINT_NS = 400.0
 
 
 class SceneArgument(NamedTuple):
@@ -171,16 +172,14 @@ class Scene:
         `t` counts in lengths of the direction, and is never negative.
         A ray that is not finite, or has no direction, misses.
         """
-        batch, rays = self._rays(origins, directions, t_min, t_max, group, ignore)
+        batch = self._rays(origins, directions, t_min, t_max, group, ignore)
         out = (
             batch.result("float32"),
             batch.result("int32"),
             batch.result("int32"),
             batch.result("float32", 2),
         )
-        kernels.cast_rays.launch(
-            batch.place, batch.precision, (batch.teams(),), *rays, *out, cost_ns=_TEAM_NS
-        )
+        trace_all(batch, self._data, NEAREST, (*out, 0, 0))
         return Hits(*map(batch.place.give, out))
 
     def occluded(
@@ -194,7 +193,7 @@ class Scene:
         ignore: Array | None = None,
     ) -> Array:
         """Return whether each ray hits anything. This is faster than `cast`."""
-        return self._tally(ANY, *self._rays(origins, directions, t_min, t_max, group, ignore))
+        return self._tally(ANY, self._rays(origins, directions, t_min, t_max, group, ignore))
 
     def count(
         self,
@@ -207,7 +206,7 @@ class Scene:
         ignore: Array | None = None,
     ) -> Array:
         """Return how many triangles each ray crosses. From inside a closed mesh it is odd."""
-        return self._tally(COUNT, *self._rays(origins, directions, t_min, t_max, group, ignore))
+        return self._tally(COUNT, self._rays(origins, directions, t_min, t_max, group, ignore))
 
     def _batch(self, **arguments: Any) -> Batch:
         return Batch(self._place, self._moves, **arguments)
@@ -220,29 +219,13 @@ class Scene:
         t_max: Array,
         group: Array,
         ignore: Array,
-    ) -> tuple[Batch, list[Any]]:
-        batch = self._batch(
-            origins=origins,
-            directions=directions,
-            t_min=t_min,
-            t_max=t_max,
-            group=group,
-            ignore=ignore,
-        )
-        return batch, [
-            *self._data,
-            batch.count,
-            *batch.vectors("origins"),
-            *batch.vectors("directions"),
-            *batch.limits(),
-            *batch.sights(),
-        ]
+    ) -> Batch:
+        limits = {"t_min": t_min, "t_max": t_max, "group": group, "ignore": ignore}
+        return self._batch(origins=origins, directions=directions, **limits)
 
-    def _tally(self, mode: int, batch: Batch, rays: list[Any]) -> Array:
+    def _tally(self, mode: int, batch: Batch) -> Array:
         out = batch.result("bool" if mode == ANY else "int32")
-        kernels.tally_rays.launch(
-            batch.place, batch.precision, (batch.teams(),), *rays, mode, out, out, cost_ns=_TEAM_NS
-        )
+        trace_all(batch, self._data, mode, (0, 0, 0, 0, out, out))
         return batch.place.give(out)
 
     def normals(self, hits: Hits | Closest) -> Array:
@@ -353,7 +336,7 @@ class Scene:
             *sensors,
             *vars(camera).values(),
             out,
-            cost_ns=_TEAM_NS,
+            cost_ns=TEAM_NS,
         )
         return batch.place.give(out)
 
@@ -385,7 +368,7 @@ class Scene:
         )
         arguments = (*sensors, beams.array("directions"), beams.count, *out)
         kernels.scan_beams.launch(
-            batch.place, batch.precision, (batch.count, beams.teams()), *arguments, cost_ns=_TEAM_NS
+            batch.place, batch.precision, (batch.count, beams.teams()), *arguments, cost_ns=TEAM_NS
         )
         return Scan(*map(batch.place.give, out))
 

@@ -19,6 +19,7 @@ from ..geometry.vectors import (
     unit_for,
 )
 from ..runtime.lang import (
+    ON_CPU,
     TINY,
     Floats32,
     Ints32,
@@ -54,6 +55,7 @@ from .layout import (
     pack_least,
     pack_pick,
     read_pack,
+    root_of,
     start_instance_search,
     world_from_mesh,
 )
@@ -83,6 +85,14 @@ class Ray(NamedTuple):
     end: float
     unit: float
     is_sound: bool
+
+
+class Passage(NamedTuple):
+    """A ray in one instance's own frame."""
+
+    origin: Vec3
+    probe: RayProbe
+    frame: Mat3
 
 
 class Nearest(NamedTuple):
@@ -118,22 +128,54 @@ def trace_ray(
     found = Found(ray.end, 0.0, 0.0, -1, -1, 0)
     link, depth = start_instance_search(scene, top, sight.group)
     link = link if ray.is_sound else NOTHING
-    while link != NOTHING:
-        if (link >= 0) | (link == RESUME):
-            probe = ray_probe(offset_from(scene, 0, origin), ray.direction, ray.start)
-            link, depth = next_leaf_on_ray(top, link, depth, probe, found.t)
-            continue
+    if not ON_CPU and (depth == 0) & (link < 0) & (link != NOTHING):
+        # With one instance to see, no register has to hold the ray as the world sees it.
         instance = int(scene.top_items[leaf_packs(link)[0]])
-        rows = mesh_from_world(scene.placements, instance)
-        local, along = (
-            project(rows, offset_from(scene, instance, origin)),
-            project(rows, ray.direction),
-        )
-        if (instance != sight.ignore) & is_within_reach(local):
-            probe = ray_probe(local, along, ray.start)
-            found = trace_mesh(scene, inner, instance, local, probe, ray_frame(along), found, mode)
-        link = RESUME if (depth > 0) & ((mode != ANY) | (found.tally == 0)) else NOTHING
-    return finished(scene, ray, found)
+        found = _trace_instance(scene, inner, instance, origin, ray, sight, found, mode)
+        return finished(scene, ray.unit, found)
+    while (link != NOTHING) & is_open(found, mode):
+        instance, link, depth = next_instance(scene, top, link, depth, origin, ray, found.t)
+        if instance >= 0:
+            found = _trace_instance(scene, inner, instance, origin, ray, sight, found, mode)
+    return finished(scene, ray.unit, found)
+
+
+def _trace_instance(
+    scene: SceneData,
+    search: Search,
+    instance: int,
+    origin: Position,
+    ray: Ray,
+    sight: Sight,
+    found: Found,
+    mode: int,
+) -> Found:
+    passage = passage_through(scene, instance, origin, ray)
+    if (instance != sight.ignore) & is_within_reach(passage.origin):
+        found = trace_mesh(scene, search, instance, passage, found, mode)
+    return found
+
+
+def is_open(found: Found, mode: int) -> bool:
+    """Return whether more hits could change a ray's answer."""
+    return (found.tally == 0) | (mode != ANY)
+
+
+def next_instance(
+    scene: SceneData, top: Search, link: int, depth: int, origin: Position, ray: Ray, limit: float
+) -> tuple[int, int, int]:
+    """Return the next instance on a ray, or -1, and the link and depth from which to go on."""
+    if (link >= 0) | (link == RESUME):
+        probe = ray_probe(offset_from(scene, 0, origin), ray.direction, ray.start)
+        link, depth = next_leaf_on_ray(top, link, depth, probe, limit)
+    instance = -1 if link == NOTHING else int(scene.top_items[leaf_packs(link)[0]])
+    return instance, RESUME if (depth > 0) & (instance >= 0) else NOTHING, depth
+
+
+def passage_through(scene: SceneData, instance: int, origin: Position, ray: Ray) -> Passage:
+    rows = mesh_from_world(scene.placements, instance)
+    local, along = project(rows, offset_from(scene, instance, origin)), project(rows, ray.direction)
+    return Passage(local, ray_probe(local, along, ray.start), ray_frame(along))
 
 
 def prepared(
@@ -157,14 +199,14 @@ def prepared(
     )
 
 
-def finished(scene: SceneData, ray: Ray, found: Found) -> Found:
+def finished(scene: SceneData, unit: float, found: Found) -> Found:
     """Return a result in the caller's unit of `t`, with the triangle's number within its mesh."""
     hit = found.instance >= 0
     if not any_lane(hit):
         return select(hit, found, Found(INFINITY, 0.0, 0.0, -1, -1, found.tally))
     triangle = select(hit, found.triangle - scene.instances[3 * max(found.instance, 0) + 1], -1)
     return Found(
-        select(hit, found.t * reciprocal(ray.unit), INFINITY),
+        select(hit, found.t * reciprocal(unit), INFINITY),
         found.u,
         found.v,
         triangle,
@@ -174,52 +216,41 @@ def finished(scene: SceneData, ray: Ray, found: Found) -> Found:
 
 
 def trace_mesh(
-    scene: SceneData,
-    search: Search,
-    instance: int,
-    origin: Vec3,
-    probe: RayProbe,
-    frame: Mat3,
-    found: Found,
-    mode: int,
+    scene: SceneData, search: Search, instance: int, passage: Passage, found: Found, mode: int
 ) -> Found:
-    """Go on with a ray in one instance's own frame. Ties go to the lower instance and triangle."""
-    t, u, v, triangle, owner, tally = (
-        found.t,
-        found.u,
-        found.v,
-        found.triangle,
-        found.instance,
-        found.tally,
-    )
-    link, depth = int(scene.instances[3 * instance]), 0
-    while True:
-        link, depth = next_leaf_on_ray(search, link, depth, probe, t)
+    """Go on with a ray through one instance."""
+    link, depth = root_of(scene, instance), 0
+    while is_open(found, mode):
+        link, depth = next_leaf_on_ray(search, link, depth, passage.probe, found.t)
         if link == NOTHING:
             break
-        pack, stop = leaf_packs(link)
-        link = RESUME
-        while pack < stop:
-            crossing = cross_triangle(origin, frame, read_pack(scene.corners, pack))
-            hit = (crossing.side != 0.0) & (crossing.t >= probe.start) & (crossing.t <= t)
-            if any_lane(hit):
-                if mode == NEAREST:
-                    numbers = scene.triangles[pack * PACK + pack_lane()]
-                    nearest = pack_least(select(hit, crossing.t, INFINITY))
-                    number = _first_of(hit & (crossing.t == nearest), numbers)
-                    if (nearest < t) | comes_first(instance, number, owner, triangle):
-                        t, triangle, owner = nearest, number, instance
-                        u, v = (
-                            pack_pick(numbers == number, crossing.u),
-                            pack_pick(numbers == number, crossing.v),
-                        )
-                else:
-                    tally += pack_count(hit)
-                    if mode == WINDING:
-                        tally -= 2 * pack_count(hit & (crossing.side < 0.0))
-                    elif mode == ANY:
-                        link = NOTHING
-            pack += 1
+        found, link = meet_leaf(scene, link, instance, passage, found, mode), RESUME
+    return found
+
+
+def meet_leaf(
+    scene: SceneData, link: int, instance: int, passage: Passage, found: Found, mode: int
+) -> Found:
+    """Meet a leaf's triangles. Ties go to the lower instance and triangle."""
+    t, u, v, triangle = found.t, found.u, found.v, found.triangle
+    owner, tally = found.instance, found.tally
+    pack, stop = leaf_packs(link)
+    while pack < stop:
+        crossing = cross_triangle(passage.origin, passage.frame, read_pack(scene.corners, pack))
+        hit = (crossing.side != 0.0) & (crossing.t >= passage.probe.start) & (crossing.t <= t)
+        if any_lane(hit):
+            if mode == NEAREST:
+                numbers = scene.triangles[pack * PACK + pack_lane()]
+                nearest = pack_least(select(hit, crossing.t, INFINITY))
+                number = _first_of(hit & (crossing.t == nearest), numbers)
+                if (nearest < t) | comes_first(instance, number, owner, triangle):
+                    t, triangle, owner, chosen = nearest, number, instance, numbers == number
+                    u, v = pack_pick(chosen, crossing.u), pack_pick(chosen, crossing.v)
+            else:
+                tally += pack_count(hit)
+                if mode == WINDING:
+                    tally -= 2 * pack_count(hit & (crossing.side < 0.0))
+        pack += 1
     return Found(t, u, v, triangle, owner, tally)
 
 
@@ -272,7 +303,7 @@ def _nearest_in_mesh(
         world_from_mesh(scene.placements, instance),
     )
     squared, offset, triangle, owner = best.squared, best.offset, best.triangle, best.instance
-    link, depth = int(scene.instances[3 * instance]), 0
+    link, depth = root_of(scene, instance), 0
     while True:
         link, depth = next_leaf_near_point(search, link, depth, probe, squared)
         if link == NOTHING:

@@ -55,7 +55,7 @@ from .layout import (
     start_instance_search,
 )
 from .meshes import Meshes, is_sound
-from .tracing import COUNT, WINDING, Found, Sight, Surface, read_triangle, trace_mesh
+from .tracing import COUNT, WINDING, Found, Passage, Sight, Surface, read_triangle, trace_mesh
 
 _TURN = 2 * math.pi
 _FAR = 8.0
@@ -268,9 +268,8 @@ def is_inside(scene: SceneData, rims: Rims, point: Position, sight: Sight) -> bo
         by_parity = (stop > first) & (rims.is_open[mesh] == 0)
         unlimited, mode = Found(INFINITY, 0.0, 0.0, -1, -1, 0), COUNT if by_parity else WINDING
         up = Vec3(0.0, 0.0, 1.0)
-        tally = trace_mesh(
-            scene, inner, instance, local, ray_probe(local, up, 0.0), ray_frame(up), unlimited, mode
-        ).tally
+        passage = Passage(local, ray_probe(local, up, 0.0), ray_frame(up))
+        tally = trace_mesh(scene, inner, instance, passage, unlimited, mode).tally
         if (
             tally & 1 != 0
             if by_parity

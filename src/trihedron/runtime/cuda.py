@@ -75,7 +75,7 @@ class _Arguments(threading.local):
 
 
 class Program:
-    """A kernel as a one-dimensional grid whose blocks stride over all the indices."""
+    """A kernel as one-dimensional grids, as many as it takes to cover the indices."""
 
     def __init__(self, kernel: Kernel, variant: Variant, gpu: int) -> None:
         self._context, capability = _open(gpu)
@@ -98,38 +98,39 @@ class Program:
             driver.cuCtxPopCurrent()
 
         elements = kernel.signature.elements(variant.real)
-        layout = "q" * kernel.rank + "".join(
+        layout = "q" * (1 + kernel.rank) + "".join(
             "Q" if is_buffer else _PACKING[element] for element, is_buffer in elements
         )
         self._pack = struct.Struct("=" + layout).pack_into
-        self._arguments = _Arguments(kernel.rank + len(elements))
+        self._arguments = _Arguments(1 + kernel.rank + len(elements))
         self._threads = block_size(kernel)
         self._indices_per_block = 1 if kernel.team else self._threads
 
     def run(self, count: int, values: Sequence[float], place: Place, cost_ns: float) -> None:
         """Queue every index on the current stream, without waiting."""
-        arguments = self._arguments
-        self._pack(arguments.values, 0, *values)
-        blocks = min(-(-count // self._indices_per_block), _MAX_BLOCKS)
+        arguments, each = self._arguments, self._indices_per_block
         foreign = int(driver.cuCtxGetCurrent()[1]) != self._context_address
         if foreign:
             _checked(*driver.cuCtxPushCurrent(self._context))
         try:
-            (status,) = driver.cuLaunchKernel(
-                self._function,
-                blocks,
-                1,
-                1,
-                self._threads,
-                1,
-                1,
-                0,
-                place.stream(),
-                arguments.address,
-                0,
-            )
+            for skipped in range(0, count, _MAX_BLOCKS * each):
+                self._pack(arguments.values, 0, skipped, *values)
+                blocks = min(-((skipped - count) // each), _MAX_BLOCKS)
+                (status,) = driver.cuLaunchKernel(
+                    self._function,
+                    blocks,
+                    1,
+                    1,
+                    self._threads,
+                    1,
+                    1,
+                    0,
+                    place.stream(),
+                    arguments.address,
+                    0,
+                )
+                if status:
+                    _checked(status)
         finally:
             if foreign:
                 driver.cuCtxPopCurrent()
-        if status:
-            _checked(status)

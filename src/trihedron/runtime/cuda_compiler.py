@@ -12,18 +12,16 @@ from numba_cuda_mlir.numba_cuda.core.errors import TypingError
 from . import lang
 from .binding import bind, define, is_generic, is_record
 from .cuda import block_size
-from .cuda_primitives import PRIMITIVES, block_count, block_index, register_record
+from .cuda_primitives import PRIMITIVES, block_index, register_record
 from .kernel import Kernel
 from .lang import Variant
 from .views import ProgramError
 
 _GRID = """
-def {name}({extents}, {arguments}):
-    count = {count}
-    flat = {first}
-    while flat < count:
+def {name}(skipped, {extents}, {arguments}):
+    flat = skipped + {own}
+    if flat < {count}:
         body({index}, {regrouped})
-        flat += {stride}
 """
 _INDEX = {1: "flat", 2: "flat // n1, flat % n1", 3: "flat // n2 // n1, flat // n2 % n1, flat % n2"}
 
@@ -43,13 +41,12 @@ def compile_kernel(kernel: Kernel, variant: Variant, capability: tuple[int, int]
         name=kernel.name,
         extents=", ".join(extents),
         count=" * ".join(extents),
-        first="block_index()" if kernel.team else f"block_index() * {threads} + thread()",
-        stride="block_count()" if kernel.team else f"block_count() * {threads}",
+        own="block_index()" if kernel.team else f"block_index() * {threads} + thread()",
         index=_INDEX[kernel.rank],
         arguments=kernel.signature.names,
         regrouped=kernel.signature.regrouped,
     )
-    scope = {"block_index": block_index, "block_count": block_count, "thread": lang.thread}
+    scope = {"block_index": block_index, "thread": lang.thread}
     entry = bind(
         define(source, {"body": kernel.body, **kernel.signature.records, **scope}), variant, _adopt
     )
@@ -57,7 +54,7 @@ def compile_kernel(kernel: Kernel, variant: Variant, capability: tuple[int, int]
         types.CPointer(getattr(types, element)) if is_buffer else getattr(types, element)
         for element, is_buffer in kernel.signature.elements(variant.real)
     ]
-    signature = types.void(*[types.int64] * kernel.rank, *kinds)
+    signature = types.void(*[types.int64] * (1 + kernel.rank), *kinds)
     chip = tools.format_arch(capability)
 
     def current_gpu(as_type: type = str) -> object:

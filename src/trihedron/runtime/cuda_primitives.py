@@ -27,11 +27,6 @@ def block_index() -> int:
     """Return this block's number in the grid."""
 
 
-@primitive
-def block_count() -> int:
-    """Return the number of blocks in the grid."""
-
-
 @cache
 def register_record(record: type) -> type:
     """Let kernels build a named tuple, which the compiler can otherwise only read."""
@@ -207,7 +202,6 @@ _scratch("team_ints32", types.int32, shared=True)
 _special_register("lane", "tid.x")
 _special_register("thread", "tid.x")
 _special_register("block_index", "ctaid.x")
-_special_register("block_count", "nctaid.x")
 
 
 @_implement("count_bits", _promoted)

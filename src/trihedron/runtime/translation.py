@@ -25,6 +25,7 @@ from .binding import is_record
 Path = tuple[str, ...]
 _CONTEXT = "_trihedron_context"
 _BUILTINS = (abs, bool, float, int, len, max, min, pow, range, round)
+_ON_INTEGERS = (math.ceil, math.floor, math.trunc, math.gcd, math.ldexp)
 _UFUNCS: dict[str, Any] = {
     "absolute": abs,
     "maximum": max,
@@ -198,6 +199,10 @@ def _parsed(code: CodeType) -> tuple[ast.FunctionDef, dict[Path, int]]:
     return _parsed_in(code.co_filename, code)
 
 
+def _takes_floats(function: Any) -> bool:
+    return getattr(function, "__module__", "") == "math" and function not in _ON_INTEGERS
+
+
 def _outside_names(code: CodeType) -> set[str]:
     def own(inner: CodeType) -> set[str]:
         nested = (own(item) for item in inner.co_consts if isinstance(item, CodeType))
@@ -321,6 +326,9 @@ class _Rewrite(ast.NodeTransformer):
         kind, value = self.meanings.get(_path(node.func), (None, None))
         if kind == "static" and value is len and len(node.args) == 1:
             return self._checked(views.length, node, self.visit(node.args[0]))
+        if kind == "static" and _takes_floats(value):
+            # Given an integer, the CUDA compiler would cut the result to an integer too.
+            node.args = [ast.Call(self._named(np.float64), [given], []) for given in node.args]
         if kind not in ("helper", "intrinsic"):
             return self.generic_visit(node)
         callee = self.found.functions[value] if kind == "helper" else value

@@ -198,27 +198,43 @@ def _searching(distance_to: Callable[[Any, Box, float], float]) -> Callable[...,
         )
         return select(a < INFINITY, nearest, RESUME), depth
 
+    def advance(search: Search, link: int, depth: int, probe: Any, limit: float) -> tuple[int, int]:
+        if link >= 0:
+            base = link * (NODE_FIELDS * WIDTH)
+            if ON_CPU:
+                link, depth = open_in_lanes(search, base, depth, probe, limit)
+            else:
+                link, depth = open_in_turn(search, base, depth, probe, limit)
+        while link == RESUME:
+            link = NOTHING
+            if depth > 0:
+                depth -= 1
+                # A tag may have made the distance up to three steps larger.
+                near_enough = search.distances[depth] <= limit * (1 + 8 * ROUNDING) + TINY
+                link = int(search.links[depth]) if near_enough else RESUME
+        return link, depth
+
+    return advance
+
+
+def is_searching(link: int) -> bool:
+    """Return whether a link is a node or `RESUME`, rather than a leaf or `NOTHING`."""
+    return (link >= 0) | (link == RESUME)
+
+
+def _to_next_leaf(advance: Callable[..., tuple[int, int]]) -> Callable[..., tuple[int, int]]:
     def next_leaf(
         search: Search, link: int, depth: int, probe: Any, limit: float
     ) -> tuple[int, int]:
-        while (link >= 0) | (link == RESUME):
-            if link >= 0:
-                base = link * (NODE_FIELDS * WIDTH)
-                if ON_CPU:
-                    link, depth = open_in_lanes(search, base, depth, probe, limit)
-                else:
-                    link, depth = open_in_turn(search, base, depth, probe, limit)
-            while link == RESUME:
-                link = NOTHING
-                if depth > 0:
-                    depth -= 1
-                    near_enough = search.distances[depth] <= limit + TINY
-                    link = int(search.links[depth]) if near_enough else RESUME
+        while is_searching(link):
+            link, depth = advance(search, link, depth, probe, limit)
         return link, depth
 
     return next_leaf
 
 
-next_leaf_on_ray = _searching(ray_entry)
-next_leaf_in_beam = _searching(_beam_entry)
-next_leaf_near_point = _searching(_point_gap)
+advance_on_ray = _searching(ray_entry)
+"""One step of `next_leaf_on_ray`."""
+next_leaf_on_ray = _to_next_leaf(advance_on_ray)
+next_leaf_in_beam = _to_next_leaf(_searching(_beam_entry))
+next_leaf_near_point = _to_next_leaf(_searching(_point_gap))
