@@ -58,7 +58,10 @@ if __name__ == "__main__":
     device = sys.argv[2] if len(sys.argv) > 2 else "cpu"
     cube, poses = crates()
     scene = rays.Scene(cube, world_from_instance=poses, device=device)
-    xp = np if device == "cpu" else __import__("cupy")
+    if device == "cpu":
+        xp = np
+    else:
+        import cupy as xp
     image = xp.zeros((360, 480), "float32")
     rays.launch(occlusion, image.shape, scene, image)
     Image.fromarray(np.uint8(255 * np.array(image.tolist()))).save(sys.argv[1])

@@ -15,7 +15,7 @@ def split(quads):
 
 
 def voxels(cells, dtype="float32"):
-    """Return the closed surface of a set of unit cubes, with a copy of each corner for each face."""
+    """Return the closed surface of a set of unit cubes, each face with its own corners."""
     cells = {tuple(cell) for cell in cells}
     steps = [(-1, 0, 0), (1, 0, 0), (0, -1, 0), (0, 1, 0), (0, 0, -1), (0, 0, 1)]
     faces = [

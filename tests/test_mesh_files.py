@@ -102,7 +102,11 @@ def test_a_cut_off_file_says_so(tmp_path, read, suffix):
             read(suffix, whole[:length])
 
 
-PLY = "ply\nformat {} 1.0\nelement vertex {}\nproperty float x\nproperty float y\nproperty float z\nelement face {}\nproperty list uchar int vertex_indices\nproperty uchar flag\nend_header\n"
+PLY = (
+    "ply\nformat {} 1.0\nelement vertex {}\nproperty float x\nproperty float y\n"
+    "property float z\nelement face {}\nproperty list uchar int vertex_indices\n"
+    "property uchar flag\nend_header\n"
+)
 TRIANGLE = "0 0 0\n1 0 0\n0 1 0\n"
 
 

@@ -94,7 +94,8 @@ def _try_launches(device: str, power: int | None) -> bool:
         return "".join("  ." if ok else "  X" for ok in passed)
 
     print(
-        f"\nLaunches on {device}: a dot is a shape whose every index ran exactly once, an X a failure"
+        f"\nLaunches on {device}: a dot is a shape whose every index ran exactly once, "
+        "an X a failure"
     )
     print(f"{'2^row x 2^column':<17}" + "".join(f"{column:>3}" for column in range(power + 1)))
     for row in range(power + 1):

@@ -3,7 +3,7 @@
 import math
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -33,7 +33,8 @@ def render(
     units_per_metre: Annotated[
         float | None,
         typer.Option(
-            help="The depth's scale. By default 1000, or the nearest power of ten that suits the mesh."
+            help="The depth's scale. By default 1000, "
+            "or the nearest power of ten that suits the mesh."
         ),
     ] = None,
     width: Annotated[int, typer.Option(min=1, max=8192)] = 960,
@@ -58,6 +59,7 @@ def render(
         shape, width, height, "xyz".index(up), math.radians(azimuth), math.radians(elevation)
     )
     scene, note = Scene(shape, device=device), ""
+    image: Any
     if depth:
         metres = place.to_numpy(scene.depth(camera, pose))
         scale = _depth_scale(float(metres.max()), units_per_metre)
@@ -80,6 +82,7 @@ def _depth_scale(deepest: float, chosen: float | None) -> float:
         return 1000.0 if suits_millimetres else 10.0 ** math.floor(math.log10(_DEEPEST / deepest))
     if not 0 < chosen * max(deepest, 1e-30) <= _DEEPEST:
         raise ValueError(
-            f"--units-per-metre must be above 0 and, for a depth of {deepest:g}, at most {_DEEPEST / max(deepest, 1e-30):g}"
+            f"--units-per-metre must be above 0 and, for a depth of {deepest:g}, "
+            f"at most {_DEEPEST / max(deepest, 1e-30):g}"
         )
     return chosen

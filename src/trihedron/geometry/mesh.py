@@ -37,14 +37,16 @@ class Mesh:
             low, high = int(triangles.min()), int(triangles.max())
             if low < 0 or high >= len(vertices):
                 raise ValueError(
-                    f"triangles refer to vertex {low if low < 0 else high}, but there are {len(vertices)} vertices"
+                    f"triangles refer to vertex {low if low < 0 else high}, "
+                    f"but there are {len(vertices)} vertices"
                 )
         for name, widths in (("normals", (3,)), ("colors", (3, 4))):
             if getattr(self, name) is not None:
                 array = place.adopt(locate(name, getattr(self, name))[1])
                 if tuple(array.shape) not in [(len(vertices), width) for width in widths]:
                     raise ValueError(
-                        f"{name} must have shape ({len(vertices)}, 3), one for each vertex, got {tuple(array.shape)}"
+                        f"{name} must have shape ({len(vertices)}, 3), one for each vertex, "
+                        f"got {tuple(array.shape)}"
                     )
                 object.__setattr__(self, name, array)
 

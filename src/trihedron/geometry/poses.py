@@ -24,7 +24,8 @@ def pose(
         (xp, t), q = as_reals("translation", t), as_reals(name, q)[1]
     if tuple(t.shape[-1:]) != (3,) or tuple(q.shape[-1:]) != (4,):
         raise ValueError(
-            f"translation and {name} must have shapes (..., 3) and (..., 4), got {tuple(t.shape)} and {tuple(q.shape)}"
+            f"translation and {name} must have shapes (..., 3) and (..., 4), "
+            f"got {tuple(t.shape)} and {tuple(q.shape)}"
         )
     axes = rotation_columns(xp, q, name)
     zero = xp.zeros_like(t[..., 0] + q[..., 0])
@@ -47,7 +48,7 @@ def rotation_columns(xp: Array, q: Array, order: str) -> list[list[Array]]:
 
 
 def check_last_rows(name: str, poses: Array) -> Array:
-    """Raise for a pose that is not 4 x 4 or not affine, and return all as `(N, 4, 4)` on the host."""
+    """Return poses as `(N, 4, 4)` on the host, or raise for one that is not affine."""
     poses = on_host(name, poses)
     if poses.shape[-2:] != (4, 4):
         raise ValueError(f"{name} must have shape (..., 4, 4), got {poses.shape}")

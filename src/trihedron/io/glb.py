@@ -39,12 +39,12 @@ def read_glb(data: bytes) -> Mesh:
                 np.array(part.visual.vertex_colors) if part.visual.kind == "vertex" else None
             )
             count += len(placed.vertices)
-    has_colors = colors and all(part is not None for part in colors)
+    painted = [part for part in colors if part is not None]
     return Mesh(
         np.concatenate(vertices),
         np.concatenate(triangles),
-        colors=np.concatenate(colors) if has_colors else None,
-    )  # type: ignore[arg-type]
+        colors=np.concatenate(painted) if 0 < len(painted) == len(colors) else None,
+    )
 
 
 def write_glb(file: BinaryIO, mesh: Mesh) -> None:

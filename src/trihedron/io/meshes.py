@@ -84,5 +84,6 @@ def _check_float32_suffices(path: Path, vertices: Array) -> None:
         > 1e-5 * np.ptp(vertices, axis=0).max()
     ):
         raise ValueError(
-            f"{path}: STL holds float32, which would distort a mesh this far from the origin; move it, or write PLY"
+            f"{path}: STL holds float32, which would distort a mesh this far from the origin; "
+            "move it, or write PLY"
         )

@@ -80,7 +80,8 @@ def _read_header(data: bytes) -> tuple[str | None, list[_Element], int]:
     end = re.search(rb"[\r\n][ \t]*end_header[ \t]*(?:" + start[1] + rb"|\r\n|\n|\Z)", data, re.I)
     if not end:
         raise ValueError("it is cut off: the header has no end_header")
-    order, elements = "", []
+    order: str | None = ""
+    elements = []
     for line in data[start.end() : end.start()].decode("latin-1").lower().splitlines():
         match line.split():
             case ["format", name, _] if name in _BYTE_ORDERS:
@@ -179,7 +180,8 @@ def _gather(data: bytes, p: _Property, found: NDArray[Any]) -> Any:
 
 def _cut_off(element: _Element) -> ValueError:
     return ValueError(
-        f"it is cut off, or its header is wrong: it does not hold {element.rows:,} of the element {element.name!r}"
+        "it is cut off, or its header is wrong: "
+        f"it does not hold {element.rows:,} of the element {element.name!r}"
     )
 
 

@@ -1,7 +1,7 @@
 """STL files. Each triangle has three vertices of its own."""
 
 import re
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def read_stl(data: bytes) -> Mesh:
         if text.rfind(b"endsolid") < max(text.rfind(b"endfacet"), text.rfind(b"vertex "), 0):
             raise ValueError("it is cut off: it does not end with endsolid")
         rows = re.findall(rb"(?:^|(?<=[\r\n]))[ \t]*vertex\s+(\S+)\s+(\S+)\s+(\S+)", text)
-        vertices = numbers([word for row in rows for word in row]).reshape(-1, 3)
+        vertices: Any = numbers([word for row in rows for word in row]).reshape(-1, 3)
         if len(rows) != 3 * text.count(b"endfacet"):
             raise ValueError("a facet does not have three vertices")
     elif len(data) < _HEADER + count * _FACET.itemsize or (count == 0 and len(data) > _HEADER + 2):

@@ -83,7 +83,8 @@ class Batch:
                     chosen = chosen or place
             elif not moves and (is_bulk or place.gpu != HOST):
                 raise ValueError(
-                    f"{name} must be on the scene's device, {home.device}, got {place}; a Scene made with device= moves its arguments"
+                    f"{name} must be on the scene's device, {home.device}, got {place}; "
+                    "a Scene made with device= moves its arguments"
                 )
         return chosen or home
 

@@ -95,7 +95,7 @@ def trace_numbered(
     number: int,
     mode: int,
 ) -> Found:
-    """Trace a ray in each lane. Every operand is made lanes, so that one compiled form serves all."""
+    """Trace a ray in each lane. With every operand in lanes, one compiled form serves all."""
     near, far = spread(length_at(limits.near, number)), spread(length_at(limits.far, number))
     start, sight = position_of(spread(origin)), spread(sight_at(sights, number))
     return trace_lanes(scene, spread(start), rounded(spread(direction)), near, far, sight, mode)

@@ -64,7 +64,7 @@ class Instances:
         return self.place.take(self.place.adopt(array), element)
 
     def move(self, poses: Array) -> None:
-        """Place the instances by a float64 working array of poses, and bring the trees up to date."""
+        """Place the instances by a float64 working array of poses, and update the trees."""
         place, meshes, items = self.place, self.meshes, len(self._segments)
         self.poses = poses
         if meshes.origins_changed:
@@ -143,7 +143,7 @@ def place_instance(
 def _write_placement(
     poses: Floats64, k: int, origins: Floats64, mesh: int, out: Floats32, cell: int
 ) -> None:
-    """Write an instance's floats. A pose that cannot be inverted gets a NaN inverse: it is absent."""
+    """Write an instance's floats. A singular pose gets a NaN inverse, which hides it."""
     rows = Mat3(read(poses, k), read(poses, k + 4), read(poses, k + 8))
     origin = add(
         project(rows, read(origins, mesh)), Vec3(poses[k + 3], poses[k + 7], poses[k + 11])

@@ -33,7 +33,7 @@ PACK = per_target(cpu=16, cuda=1)
 PACK_FIELDS = per_target(cpu=9, cuda=12)
 LEAF_SIZE = per_target(cpu=16, cuda=4)
 PLACEMENT = 28
-"""An instance's floats: its origin in two parts, its inverse's rows, its rows, its least stretch."""
+"""An instance's floats: its origin in two parts, its inverse, its matrix, its least stretch."""
 FARTHEST = 1e18
 """Coordinates beyond this count as infinite: their squares must fit a float32."""
 EVERY_GROUP = -(2**62)

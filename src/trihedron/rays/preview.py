@@ -18,7 +18,7 @@ _BACKGROUND, _CLAY = 1.0, (0.78, 0.76, 0.72)
 def framing(
     mesh: Mesh, width: int, height: int, up: int, azimuth: float, elevation: float
 ) -> tuple[Camera, NDArray[np.float64]]:
-    """Return a camera, and its pose, that sees all of a NumPy mesh. Angles are radians about axis `up`."""
+    """Return a camera and a pose that see all of a NumPy mesh. Angles are about axis `up`."""
     points = mesh.vertices[mesh.triangles]
     points = points[np.isfinite(points).all((1, 2))].reshape(-1, 3).astype(np.float64)
     if not len(points) or not np.ptp(points, axis=0).any():
@@ -43,7 +43,7 @@ def framing(
 def shaded(
     mesh: Mesh, scene: Scene, camera: Camera, pose: NDArray[np.float64]
 ) -> NDArray[np.uint8]:
-    """Return an RGB image of the scene of one NumPy mesh, in its colours, lit from the upper left."""
+    """Return an RGB image of one NumPy mesh's scene, in its colours, lit from the upper left."""
     x, y = np.meshgrid(
         (np.arange(camera.width) - camera.cx) / camera.fx,
         (np.arange(camera.height) - camera.cy) / camera.fy,
@@ -65,7 +65,7 @@ def shaded(
         paint = (mesh.colors[mesh.triangles[triangle], :3] * weights).sum(-2) / (
             255 if mesh.colors.dtype == np.uint8 else 1
         )
-    image = np.where(triangle[..., None] >= 0, light * paint, _BACKGROUND)
+    image: NDArray[np.float64] = np.where(triangle[..., None] >= 0, light * paint, _BACKGROUND)
     return np.rint(255 * np.clip(image, 0, 1)).astype(np.uint8)
 
 

@@ -318,7 +318,7 @@ class Scene:
         group: Array | None = None,
         ignore: Array | None = None,
     ) -> Array:
-        """Return a `(..., height, width)` image of z-depth for each pose, with 0 where nothing is hit.
+        """Return a `(..., height, width)` image of z-depth for each pose, with 0 for a miss.
 
         `t_min` and `t_max` limit the depth. They, `group` and `ignore` may differ for each pose.
         """
@@ -353,8 +353,8 @@ class Scene:
         """Return a scan for each pose, along directions of any length in the sensor's frame.
 
         The results' shape is the poses' leading shape and then the directions'; `spinning` gives a
-        usual pattern. `t_min` and `t_max` limit the range. They, `group` and `ignore` may differ for
-        each pose.
+        usual pattern. `t_min` and `t_max` limit the range. They, `group` and `ignore` may differ
+        for each pose.
         """
         batch, sensors = self._sensors(
             "world_from_sensor", world_from_sensor, t_min, t_max, group, ignore

@@ -193,7 +193,7 @@ def copy_edge(
 
 
 class _Run(NamedTuple):
-    """A sphere round edges, the sum of their steps, and the moments of their steps in x and in y."""
+    """A sphere round edges, the sum of their steps, and the steps' moments in x and in y."""
 
     centre: Vec3
     radius: float
@@ -312,7 +312,7 @@ def _drop(r: Vec3) -> float:
 
 
 def _edge_angle(a: Vec3, b: Vec3) -> float:
-    """Return half the solid angle of an edge's curtain. It jumps just where the ray's count does."""
+    """Return half the solid angle of an edge's curtain. It jumps where the ray's count does."""
     p, q = Vec2(a.x, a.y), Vec2(b.x, b.y)
     side = edge_side(p, q, cross2(p, q))
     # An end that is exactly on the ray counts as beside it, as `edge_side` has it.
@@ -322,7 +322,7 @@ def _edge_angle(a: Vec3, b: Vec3) -> float:
 
 
 def _far_angle(run: _Run, r: Vec3) -> float:
-    """Integrate `(x dy - y dx) / (2 |r| (|r| - z))` along a run, to first order about its centre."""
+    """Integrate `(x dy - y dx) / (2 |r| (|r| - z))` along a run, to first order at its centre."""
     length, drop = sqrt(dot(r, r)), _drop(r)
     density = 0.5 / (length * drop)
     slope = scale(

@@ -134,7 +134,7 @@ def restore_place(kind: type[Place], gpu: int) -> Place:
     if gpu != HOST:
         _gpu_named(f"cuda:{gpu}")
     importlib.import_module({"PyTorch": "torch", "JAX": "jax"}.get(kind.library, "numpy"))
-    return _place(kind, gpu)
+    return _place(kind, gpu)  # type: ignore[arg-type]
 
 
 def precision_of(name: str, dtype: Any) -> Precision:

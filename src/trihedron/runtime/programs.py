@@ -87,7 +87,10 @@ def _kernel(
         [f"i{axis}" for axis in range(rank)],
         [f"p{number}" for number in range(len(layout))],
     )
-    source = f"def program({', '.join(index + names)}):\n    user({', '.join([names[0], *index, *names[1:]])})\n"
+    source = (
+        f"def program({', '.join(index + names)}):\n"
+        f"    user({', '.join([names[0], *index, *names[1:]])})\n"
+    )
     body = foreign(source, user=program)
     body.__annotations__ = dict(zip(names, layout, strict=True))
     return Kernel(body, rank, team=False), sites
@@ -113,7 +116,10 @@ class _Flattened:
         """Add one value."""
         if isinstance(value, numbers.Real | np.bool_):
             is_integer = isinstance(value, numbers.Integral | np.bool_)
-            self.values.append((int(value) + 2**63) % 2**64 - 2**63 if is_integer else float(value))
+            number: Any = value
+            self.values.append(
+                (int(number) + 2**63) % 2**64 - 2**63 if is_integer else float(number)
+            )
             return _INTEGER if is_integer else _FLOAT
         if isinstance(value, tuple | list) and value:
             record = type(value) if is_record(type(value)) else None
@@ -140,7 +146,8 @@ class _Flattened:
         if element not in _ELEMENTS or element not in str(array.dtype):
             raise TypeError(
                 label.fault(
-                    f"holds {array.dtype}; a program takes aligned arrays of float32, float64, integers or booleans"
+                    f"holds {array.dtype}; a program takes aligned arrays of float32, float64, "
+                    "integers or booleans"
                 )
             )
         self._alive.append(view)

@@ -60,7 +60,7 @@ _UNSUPPORTED = (
 
 
 class Intrinsic(NamedTuple):
-    """What a library function stands for inside a program. `vectors` names its 3-vector parameters."""
+    """What a library function stands for in a program, and which parameters are 3-vectors."""
 
     helper: Callable[..., object]
     vectors: tuple[str, ...] = ()
@@ -162,7 +162,8 @@ def _parsed_in(filename: str, code: CodeType) -> tuple[ast.FunctionDef, dict[Pat
     ]
     if len(candidates) != 1:
         raise TypeError(
-            f"cannot find the source of {code.co_name} in {filename}; define it with def in a file or a notebook cell"
+            f"cannot find the source of {code.co_name} in {filename}; "
+            "define it with def in a file or a notebook cell"
         )
     node = candidates[0]
     body = (
@@ -173,7 +174,8 @@ def _parsed_in(filename: str, code: CodeType) -> tuple[ast.FunctionDef, dict[Pat
     for part in (part for statement in body for part in ast.walk(statement)):
         if isinstance(part, ast.AnnAssign):
             part.annotation = ast.copy_location(ast.Constant(None), part)
-    outside, paths = _outside_names(code), {}
+    outside = _outside_names(code)
+    paths: dict[Path, int] = {}
     for part in _outermost_names(body):
         if (path := _path(part)) and path[0] in outside:
             paths.setdefault(path, part.lineno)
@@ -187,11 +189,10 @@ def _parsed_in(filename: str, code: CodeType) -> tuple[ast.FunctionDef, dict[Pat
                 "a program's functions cannot take *args or **kwargs"
             )
         )
-    definition = ast.parse(
-        f"def {code.co_name.strip('<>').replace('lambda', 'anonymous')}({', '.join([_CONTEXT, *names])}): pass"
-    ).body[0]
+    name = "anonymous" if isinstance(node, ast.Lambda) else code.co_name
+    definition = ast.parse(f"def {name}({', '.join([_CONTEXT, *names])}): pass").body[0]
     assert isinstance(definition, ast.FunctionDef)
-    definition.body = body
+    definition.body = list(body)
     return ast.copy_location(definition, node), paths
 
 
@@ -217,7 +218,7 @@ def _outside_names(code: CodeType) -> set[str]:
 
 
 def _outermost_names(nodes: list[Any]) -> list[ast.expr]:
-    found = []
+    found: list[ast.expr] = []
     for node in nodes:
         found += [node] if _path(node) else _outermost_names(list(ast.iter_child_nodes(node)))
     return found
@@ -308,7 +309,8 @@ class _Rewrite(ast.NodeTransformer):
         if isinstance(node, _UNSUPPORTED):
             raise TypeError(
                 self._site(node).describe(
-                    f"a program cannot hold this ({type(node).__name__}); it has numbers, tuples and arrays"
+                    f"a program cannot hold this ({type(node).__name__}); it has numbers, "
+                    "tuples and arrays"
                 )
             )
         kind, value = self.meanings.get(_path(node), (None, None))

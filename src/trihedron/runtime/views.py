@@ -113,7 +113,10 @@ def getter(constant: int | None) -> FunctionType:
             _fields("shape", len(indices), rank),
             _fields("strides", len(indices), rank),
         )
-        nothing = f"View(x.data, x.start, {_fields('shape', len(indices), rank, ' * 0')}, {strides}, x.writable)"
+        nothing = (
+            f"View(x.data, x.start, {_fields('shape', len(indices), rank, ' * 0')}, {strides}, "
+            "x.writable)"
+        )
         return (
             _located(rank, indices, nothing)
             + f"    return View(x.data, start, {shape}, {strides}, x.writable)\n"
@@ -135,10 +138,14 @@ def _choose_setter(x: Any, y: Any) -> str:
         return lines + f"    x.data[start] = y[{last}]\n"
     if len(indices) != rank - 1 or _rank(value) is not None or not hasattr(value, "__len__"):
         raise ProgramError(
-            f"assign a number to an element, or a tuple to a row, of this array of {rank} dimensions"
+            "assign a number to an element, or a tuple to a row, "
+            f"of this array of {rank} dimensions"
         )
     size = f"x.shape[{rank - 1}]"
-    lines += f"    if {size} != {len(value)}:\n        report(y[0], {OUT_OF_RANGE}, y[1], max({size}, {len(value)}) - 1, min({size}, {len(value)}))\n        return\n"
+    lines += (
+        f"    if {size} != {len(value)}:\n        report(y[0], {OUT_OF_RANGE}, y[1], max({size}, "
+        f"{len(value)}) - 1, min({size}, {len(value)}))\n        return\n"
+    )
     return lines + "".join(
         f"    x.data[start + {k} * x.strides[{rank - 1}]] = y[{last}][{k}]\n"
         for k in range(len(value))
@@ -167,7 +174,8 @@ def unpacker(count: int) -> FunctionType:
         values = "".join(f"x.data[x.start + {k} * x.strides[0]], " for k in range(count))
         return (
             f"    if x.shape[0] != {count}:\n"
-            f"        report(y[0], {OUT_OF_RANGE}, y[1], max(x.shape[0], {count}) - 1, min(x.shape[0], {count}))\n"
+            f"        report(y[0], {OUT_OF_RANGE}, y[1], max(x.shape[0], {count}) - 1, "
+            f"min(x.shape[0], {count}))\n"
             f"        return ({'x.data[0], ' * count})\n"
             f"    return ({values})\n"
         )

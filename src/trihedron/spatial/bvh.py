@@ -203,7 +203,7 @@ def widen(offset: int, tree: BinaryTree, growth: _Growth, first: int) -> None:
             room -= 1 if leaves > WIDTH else leaves - 1
         if leaves <= WIDTH:
             promised |= 1 << chosen | 1 << size
-        number = children[chosen] - tree.count
+        number = children[chosen] - tree.items
         children[chosen], children[size] = tree.children[2 * number], tree.children[2 * number + 1]
         size += 1
     waiting = growth.tasks[2 * node + 1] + size - 1
@@ -227,7 +227,7 @@ def _link(tree: BinaryTree, growth: _Growth, binary: int, waiting: int) -> int:
     stack[0] = binary
     while depth > 0:
         depth -= 1
-        number = stack[depth] - tree.count
+        number = stack[depth] - tree.items
         if number < 0:
             growth.items[slot] = stack[depth]
             slot += 1

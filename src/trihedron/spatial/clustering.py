@@ -43,12 +43,12 @@ _MOST_ROUNDS = 48
 
 
 class BinaryTree(NamedTuple):
-    """Nodes below `count` are the items. `sizes` holds each node's items and then its leaves."""
+    """Nodes below `items` are the items. `sizes` holds each node's items and then its leaves."""
 
     bounds: Floats32
     children: Ints32
     sizes: Ints32
-    count: int
+    items: int
     leaf_size: int
 
 
@@ -210,7 +210,7 @@ def _merge_round(
                 int(numbers[other]),
                 int(numbers[_SLOTS + other]),
             )
-            node, bounds = tree.count + number, union(_kept(boxes, slot), _kept(boxes, other))
+            node, bounds = tree.items + number, union(_kept(boxes, slot), _kept(boxes, other))
             tree.children[2 * number], tree.children[2 * number + 1] = left, right
             items = tree.sizes[2 * left] + tree.sizes[2 * right]
             leaves = tree.sizes[2 * left + 1] + tree.sizes[2 * right + 1]
