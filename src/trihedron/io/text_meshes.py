@@ -92,8 +92,8 @@ def read_off(data: bytes) -> Mesh:
             "it is cut off, or its header is wrong: "
             f"it does not hold {vertex_count:,} vertices and {face_count:,} faces"
         )
-    points: list[list[bytes]] = rows[:vertex_count]
-    faces: list[list[bytes]] = rows[vertex_count : vertex_count + face_count]
+    points: list[Any] = rows[:vertex_count]
+    faces: list[Any] = rows[vertex_count : vertex_count + face_count]
     vertices, sizes = _table("vertex", points, 0, 3), _table("face", faces, 0, 1)[:, 0]
     if not (
         sound := (sizes >= 0) & (sizes % 1 == 0) & (sizes < [len(face) for face in faces])
