@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import boxes, io, rays
+    from . import boxes, fusion, io, rays
     from .geometry.camera import Camera
     from .geometry.mesh import Mesh
     from .geometry.poses import pose
 
 __version__ = "0.1.0"
-__all__ = ["Camera", "Mesh", "boxes", "io", "pose", "rays"]
+__all__ = ["Camera", "Mesh", "boxes", "fusion", "io", "pose", "rays"]
 
 _HOMES = {"Camera": ".geometry.camera", "Mesh": ".geometry.mesh", "pose": ".geometry.poses"}
 

@@ -9,8 +9,8 @@ import typer
 
 from .. import boxes
 from ..io import Labels
-from ..io.atomic import replacing
 from ..runtime.arrays import Array, Place, place_named
+from ..runtime.atomic import replacing
 from .box_files import BoxFile, Degrees, Quaternion, read_and_describe
 from .options import Device, check_output
 from .output import print_table, printable

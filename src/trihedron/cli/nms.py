@@ -7,8 +7,8 @@ import numpy as np
 import typer
 
 from .. import boxes
-from ..io.atomic import replacing
 from ..runtime.arrays import place_named
+from ..runtime.atomic import replacing
 from .box_files import BoxFile, Degrees, Quaternion, read_and_describe
 from .options import Device, check_output
 from .output import print_table, printable

@@ -9,8 +9,8 @@ import numpy as np
 import typer
 
 from ..io import read_mesh
-from ..io.atomic import replacing
 from ..runtime.arrays import place_named
+from ..runtime.atomic import replacing
 from .options import Device, check_output
 from .output import printable
 

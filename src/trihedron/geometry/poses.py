@@ -4,6 +4,8 @@ import numpy as np
 
 from ..runtime.arrays import Array, as_reals, locate_both, on_host, quietly
 
+_IDENTITY = np.eye(4)
+
 
 @quietly
 def pose(
@@ -70,3 +72,43 @@ def _require(name: str, poses: Array, sound: Array, what: str) -> None:
     if not sound.all():
         number = int(sound.argmin())
         raise ValueError(f"{name} must {what}, but pose {number} is {poses[number].tolist()}")
+
+
+def rigid(name: str, value: Array) -> Array:
+    """Return one pose as a float64 NumPy array with an exact rotation, or raise if it has none."""
+    given = on_host(name, value)
+    if given.shape != (4, 4):
+        raise ValueError(f"{name} must have shape (4, 4), got {given.shape}")
+    if not np.isfinite(given).all():
+        raise ValueError(f"{name} must be finite, got {given.tolist()}")
+    exact = given.copy()
+    exact[3], turn = _IDENTITY[3], given[:3, :3]
+    error = turn.T @ turn - _IDENTITY[:3, :3]
+    if np.abs(error).max() > 0.01 or np.abs(given - exact).max() > 1e-3 or np.linalg.det(turn) < 0:
+        raise ValueError(
+            f"{name} must be rigid: a rotation and a translation above the row 0, 0, 0, 1, "
+            f"got {given.tolist()}"
+        )
+    # The nearest rotation is `turn` times the inverse square root of `1 + error`.
+    exact[:3, :3] = turn - turn @ (error / 2 - 3 / 8 * error @ error)
+    return exact
+
+
+def inverse(rigid_pose: Array) -> Array:
+    """Return the inverse of one rigid NumPy pose."""
+    back = _IDENTITY.copy()
+    back[:3, :3], back[:3, 3] = rigid_pose[:3, :3].T, -rigid_pose[:3, 3] @ rigid_pose[:3, :3]
+    return back
+
+
+def quaternion_of(poses: Array) -> Array:
+    """Return the xyzw quaternions of `(..., 4, 4)` rigid NumPy poses, with w at least 0."""
+    r = poses[..., :3, :3]
+    trace, flipped = np.trace(r, axis1=-2, axis2=-1), np.swapaxes(r, -1, -2)
+    # This is 4 q q^T, less 1 on its diagonal, and so q is its leading eigenvector.
+    outer = np.empty(poses.shape)
+    outer[..., :3, :3] = r + flipped - trace[..., None, None] * np.eye(3)
+    outer[..., 3, :3] = outer[..., :3, 3] = (r - flipped)[..., [2, 0, 1], [1, 2, 0]]
+    outer[..., 3, 3] = trace
+    q = np.linalg.eigh(outer)[1][..., -1]
+    return np.where(q[..., 3:] < 0, -q, q)

@@ -2,5 +2,6 @@
 
 from .labels import Labels, read_boxes
 from .meshes import read_mesh, write_mesh
+from .sequences import Frame, Sequence, read_sequence
 
-__all__ = ["Labels", "read_boxes", "read_mesh", "write_mesh"]
+__all__ = ["Frame", "Labels", "Sequence", "read_boxes", "read_mesh", "read_sequence", "write_mesh"]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..geometry.mesh import Mesh
 from ..runtime.arrays import Array, locate, precision_of
-from .atomic import replacing
+from ..runtime.atomic import replacing
 from .glb import read_glb, write_glb
 from .ply import read_ply, write_ply
 from .stl import read_stl, write_stl

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ..geometry.pinhole import Pinhole
 from ..geometry.vectors import (
     Mat3,
     Vec3,
@@ -32,7 +33,7 @@ from ..runtime.lang import (
 )
 from .casting import REGISTERS, trace_numbered
 from .columns import Limits, Sights, sight_at
-from .layout import SceneData, position_of
+from .layout import SceneData, position_of, rounded
 from .tracing import NEAREST, Found, Surface, find_nearest, normal_of
 from .winding import Rims, is_inside
 
@@ -53,7 +54,11 @@ def write_normal(
     starts: Ints,
     out: Floats32,
 ) -> None:
-    instance, triangle, normal = int(instances[number]), int(triangles[number]), Vec3(0.0, 0.0, 0.0)
+    instance, triangle, normal = (
+        int(instances[number]),
+        int(triangles[number]),
+        rounded(Vec3(0.0, 0.0, 0.0)),
+    )
     if (0 <= instance < count) & (triangle >= 0):
         mesh = scene.instances[3 * instance + 2]
         if triangle < starts[mesh + 1] - starts[mesh]:
@@ -110,15 +115,6 @@ def _sense(
     rows = Mat3(read(poses, k), read(poses, k + 4), read(poses, k + 8))
     origin = Vec3(poses[k + 3], poses[k + 7], poses[k + 11])
     return trace_numbered(scene, origin, project(rows, direction), limits, sights, sensor, NEAREST)
-
-
-class Pinhole(NamedTuple):
-    width: int
-    height: int
-    fx: float
-    fy: float
-    cx: float
-    cy: float
 
 
 @kernel(rank=3, team=True, registers=REGISTERS)

@@ -250,6 +250,19 @@ def _atomic_add(call: _Call) -> Any:
     return call.builder.atomic_rmw(operation, address, call.operand(2), "monotonic")
 
 
+@_implement("atomic_min", _nothing)
+def _atomic_min(call: _Call) -> None:
+    address = call.builder.gep(call.values[0], [call.operand(1, types.int64)])
+    call.builder.atomic_rmw("min", address, call.operand(2, call.kinds[0].dtype), "monotonic")
+
+
+@_implement("atomic_replace", lambda buffer, *rest: buffer.dtype)
+def _atomic_replace(call: _Call) -> Any:
+    address = call.builder.gep(call.values[0], [call.operand(1)])
+    outcome = call.builder.cmpxchg(address, call.operand(2), call.operand(3), "monotonic")
+    return call.builder.extract_value(outcome, 0)
+
+
 @_implement("any_lane", lambda condition: types.boolean)
 def _any_lane(call: _Call) -> Any:
     if not isinstance(call.kinds[0], Lanes):
@@ -278,13 +291,20 @@ def _from_lane(call: _Call) -> Any:
     return pick(call.values[0], call.kinds[0], call.result)
 
 
-@_implement("least", lambda x: element_of(common([x])))
-def _least(call: _Call) -> Any:
+def _reduce(call: _Call, join: Callable[[Any, Any], Any]) -> Any:
     lanes = call.operand(0, Lanes(call.result))
     for step in (1 << bit for bit in range(WIDTH.bit_length() - 1)):
         partners = ir.Constant(ir.VectorType(I32, WIDTH), [k ^ step for k in range(WIDTH)])
-        lanes = call.first_if("<", lanes, call.builder.shuffle_vector(lanes, lanes, partners))
+        lanes = join(lanes, call.builder.shuffle_vector(lanes, lanes, partners))
     return call.builder.extract_element(lanes, I32(0))
+
+
+@_implement("least", lambda x: element_of(common([x])))
+def _least(call: _Call) -> Any:
+    return _reduce(call, lambda a, b: call.first_if("<", a, b))
+
+
+_implement("total", element_of)(lambda call: _reduce(call, call.builder.fadd))
 
 
 @_implement("append_if", _nothing)

@@ -324,6 +324,22 @@ def _atomic_add(call: _Call) -> Any:
     return llvm.atomicrmw(operation, address, call.operand(2), llvm.AtomicOrdering.monotonic)
 
 
+@_implement("atomic_min", _nothing)
+def _atomic_min(call: _Call) -> None:
+    address, value = (
+        call.address(0, call.operand(1, types.int64)),
+        call.operand(2, call.kinds[0].dtype),
+    )
+    llvm.atomicrmw(llvm.AtomicBinOp.min, address, value, llvm.AtomicOrdering.monotonic)
+
+
+@_implement("atomic_replace", lambda buffer, *rest: buffer.dtype)
+def _atomic_replace(call: _Call) -> Any:
+    address = llvm.ptrtoint(_integer(64), call.address(0, call.operand(1)))
+    operands, text = [address, call.operand(2), call.operand(3)], "atom.cas.b64 $0, [$1], $2, $3;"
+    return llvm.inline_asm(_integer(64), operands, text, "=l,l,l,l", has_side_effects=True)
+
+
 @_implement("ballot", lambda condition: types.int64)
 def _ballot_of_team(call: _Call) -> Any:
     return arith.extui(_integer(64), _ballot(call.operand(0, types.boolean)))
@@ -349,13 +365,21 @@ def _from_lane(call: _Call) -> Any:
     return _shuffle(call, call.operand(0), call.operand(1, types.int32), nvvm.ShflKind.idx)
 
 
-@_implement("least", _promoted)
-def _least(call: _Call) -> Any:
+def _reduce(call: _Call, join: Callable[[Any, Any], Any]) -> Any:
     x = call.operand(0)
     for step in (16, 8, 4, 2, 1):
-        other = _shuffle(call, x, arith.constant(_integer(32), step), nvvm.ShflKind.bfly)
-        x = call.libdevice("fminf", "fmin", x, other) if call.is_float else arith.minsi(x, other)
+        x = join(x, _shuffle(call, x, arith.constant(_integer(32), step), nvvm.ShflKind.bfly))
     return x
+
+
+@_implement("least", _promoted)
+def _least(call: _Call) -> Any:
+    if call.is_float:
+        return _reduce(call, lambda a, b: call.libdevice("fminf", "fmin", a, b))
+    return _reduce(call, arith.minsi)
+
+
+_implement("total", _promoted)(lambda call: _reduce(call, arith.addf))
 
 
 @_implement("append_if", _nothing)

@@ -241,6 +241,16 @@ def atomic_add(buffer: Buffer[Number], offset: int, value: Number) -> Number:
 
 
 @primitive
+def atomic_min(buffer: Buffer[int], offset: int, value: int) -> None:
+    """Lower one element to `value` indivisibly, if it is larger."""
+
+
+@primitive
+def atomic_replace(buffer: Ints, offset: int, expected: int, value: int) -> int:
+    """Write one element indivisibly if it holds `expected`, and return what it held."""
+
+
+@primitive
 def thread_reals(count: int) -> Reals:
     """Return uninitialised floats that belong to this thread. `count` is a constant."""
 
@@ -301,6 +311,11 @@ def from_lane(x: Value, number: int) -> Value:
 @primitive
 def least(x: Number) -> Number:
     """Return the smallest of the lanes' values, none of which may be NaN."""
+
+
+@primitive
+def total(x: float) -> float:
+    """Return the sum of the lanes' floats."""
 
 
 @primitive

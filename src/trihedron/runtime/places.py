@@ -13,7 +13,7 @@ from .radix import stable_order
 
 Array: TypeAlias = Any
 """A NumPy, PyTorch, CuPy or JAX array. Lists count as NumPy."""
-Element: TypeAlias = Literal["float32", "float64", "int32", "int64", "bool"]
+Element: TypeAlias = Literal["float32", "float64", "int32", "int64", "uint8", "bool"]
 
 HOST = -1
 """The `gpu` of arrays in main memory."""
@@ -76,6 +76,15 @@ class Place:
     def zeros(self, shape: tuple[int, ...], element: Element) -> Array:
         _check_fits_memory(shape, element)
         return np.zeros(shape, element)
+
+    def full(self, shape: tuple[int, ...], element: Element, value: float) -> Array:
+        array = self.empty(shape, element)
+        array[...] = value
+        return array
+
+    def sums(self, counts: Array) -> Array:
+        """Return the running sums of int64 counts along the last axis."""
+        return counts.cumsum(-1)
 
     def arange(self, count: int) -> Array:
         return np.arange(count, dtype=np.int64)
@@ -183,6 +192,9 @@ class TorchCuda(Place):
     def zeros(self, shape: tuple[int, ...], element: Element) -> Array:
         return self._torch.zeros(shape, dtype=self._types[element], device=self._device)
 
+    def full(self, shape: tuple[int, ...], element: Element, value: float) -> Array:
+        return self._torch.full(shape, value, dtype=self._types[element], device=self._device)
+
     def arange(self, count: int) -> Array:
         return self._torch.arange(count, device=self._device)
 
@@ -251,6 +263,14 @@ class CuPy(Place):
     def zeros(self, shape: tuple[int, ...], element: Element) -> Array:
         with self._selected():
             return self._cupy.zeros(shape, element)
+
+    def full(self, shape: tuple[int, ...], element: Element, value: float) -> Array:
+        with self._selected():
+            return self._cupy.full(shape, value, element)
+
+    def sums(self, counts: Array) -> Array:
+        with self._selected():
+            return super().sums(counts)
 
     def arange(self, count: int) -> Array:
         with self._selected():

@@ -1,0 +1,90 @@
+"""The file of a saved volume: a NumPy .npz archive with no pickles. docs/fusion.md describes it."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+
+from ..runtime.atomic import replacing
+from .field import VOXELS
+
+VERSION = 1
+_MARK = "trihedron_volume_version"
+_SETTINGS = ("voxel", "truncation", "min_depth", "max_depth", "max_weight")
+_LAYOUT: dict[str, tuple[str, tuple[int, ...]]] = {
+    **dict.fromkeys(_SETTINGS, ("f8", ())),
+    "world_from_volume": ("f8", (4, 4)),
+    "dims": ("i8", (3,)),
+    "anchor": ("i8", (3,)),
+    "blocks": ("i8", (-1, 3)),
+    "distances": ("f4", (-1, VOXELS)),
+    "weights": ("f4", (-1, VOXELS)),
+    "colors": ("i8", (-1, VOXELS)),
+}
+_OPTIONAL = ("dims", "colors")
+
+
+def write_state(path: Path, state: dict[str, Any]) -> None:
+    arrays: dict[str, Any] = {
+        name: np.asarray(state[name], f"<{kind}")
+        for name, (kind, _) in _LAYOUT.items()
+        if state[name] is not None
+    }
+    with replacing(path) as file:
+        np.savez(file, **{_MARK: np.int64(VERSION)}, **arrays)  # type: ignore[arg-type]
+
+
+def read_state(path: Path) -> dict[str, Any]:
+    """Return what `write_state` was given, or raise `ValueError` with the cause."""
+    with path.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                arrays = {
+                    Path(item.filename).stem: _read_array(archive, item)
+                    for item in archive.infolist()
+                }
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            OSError,
+            RuntimeError,
+            SyntaxError,
+            TokenError,
+            ValueError,
+        ) as error:
+            raise ValueError(f"it is damaged, or not a saved volume ({error})") from None
+    if _MARK not in arrays:
+        raise ValueError("it is not a saved volume")
+    if arrays[_MARK].tolist() != VERSION:
+        raise ValueError(
+            f"its format is version {arrays[_MARK]}, and this Trihedron reads version {VERSION}"
+        )
+    for name in arrays.keys() - {_MARK, *_LAYOUT}:
+        raise ValueError(f"it is damaged: it holds an unknown array, {name!r}")
+    count = arrays.get("blocks", np.empty(0)).size // 3
+    for name, (kind, shape) in _LAYOUT.items():
+        array, shape = arrays.setdefault(name, None), tuple(count if n < 0 else n for n in shape)
+        if (
+            name not in _OPTIONAL
+            if array is None
+            else (array.dtype, array.shape) != (f"<{kind}", shape)
+        ):
+            raise ValueError(f"it is damaged: {name} must be {np.dtype(kind)} of shape {shape}")
+    weights = arrays["weights"]
+    if not ((weights == 0) | ((weights > 0) & np.isfinite(weights + arrays["distances"]))).all():
+        raise ValueError("it is damaged: a weight or a distance is not a number")
+    if len(np.unique(arrays["blocks"], axis=0)) != count:
+        raise ValueError("it is damaged: a block is listed twice")
+    return arrays
+
+
+def _read_array(archive: zipfile.ZipFile, item: zipfile.ZipInfo) -> Any:
+    with archive.open(item) as member:
+        array = np.lib.format.read_array(member, allow_pickle=False)
+        if member.read(1):  # reading to the end also checks the checksum
+            raise ValueError(f"{item.filename} is longer than its header says")
+    return array

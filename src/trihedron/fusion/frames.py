@@ -1,0 +1,102 @@
+"""A frame's images, checked and brought to a volume's device."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..geometry.camera import Camera
+from ..geometry.poses import rigid
+from ..runtime.arrays import HOST, NUMPY, Array, Place, locate, moved, precision_of
+from ..runtime.places import Element
+from .lattice import motion_fields
+
+
+class Frame:
+    """`depth` holds float32 values of which `units_per_metre` make a metre."""
+
+    def __init__(
+        self,
+        place: Place,
+        moves: bool,
+        depth: Array,
+        camera: Camera,
+        color: Array | None,
+        mask: Array | None,
+        units_per_metre: float | None,
+        color_camera: Camera | None,
+        color_from_depth: Array | None,
+    ) -> None:
+        self.place, self._moves, self.camera = place, moves, checked_camera("camera", camera)
+        source, depth = self._image("depth", depth, camera, [(), (1,)])
+        precision_of("depth", depth.dtype)
+        if units_per_metre is None:
+            units_per_metre = 1000.0 if "int" in str(depth.dtype) else 1.0
+        self.units_per_metre = positive("units_per_metre", units_per_metre)
+        self.depth = self._taken(depth, source, "float32")
+        self.mask: tuple[Any, int] = (0, 0)
+        """The mask's fields of a `Depths`."""
+        if mask is not None:
+            source, mask = self._image("mask", mask, camera, [(), (1,)])
+            self.mask = (self._taken(mask, source, "bool"), 1)
+        self.picture: tuple[Any, ...] | None = None
+        """The fields of a `Picture`, with its pose in metres."""
+        if color is not None:
+            lens = camera if color_camera is None else checked_camera("color_camera", color_camera)
+            offset = (
+                np.eye(4)
+                if color_from_depth is None
+                else rigid("color_from_depth", color_from_depth)
+            )
+            color = self._bytes(*self._image("color", color, lens, [(3,), (4,)]))
+            self.picture = (color, color.shape[2], *vars(lens).values(), *motion_fields(offset))
+
+    def _image(
+        self, name: str, value: Array, camera: Camera, tails: list[tuple[int, ...]]
+    ) -> tuple[Place, Array]:
+        source, array = locate(name, value)
+        shapes = [(camera.height, camera.width, *tail) for tail in tails]
+        if tuple(array.shape) not in shapes:
+            hint = "; pass color_camera for another size" if name == "color" else ""
+            raise ValueError(
+                f"{name} must have its camera's shape, {shapes[0]}, got {tuple(array.shape)}{hint}"
+            )
+        check_device(name, source, self.place, self._moves)
+        return source, array
+
+    def _taken(self, array: Array, source: Place, element: Element) -> Array:
+        if source.gpu == HOST:  # converted first, it is no larger than it must be to upload
+            array, source = source.take(array, element), NUMPY
+        return self.place.take(
+            array if source is self.place else moved(array, source, self.place), element
+        )
+
+    def _bytes(self, source: Place, color: Array) -> Array:
+        if "uint8" not in str(color.dtype):
+            if "float" not in str(color.dtype):
+                raise TypeError(f"color must be uint8, or floats from 0 to 1, got {color.dtype}")
+            color, source = self._taken(color, source, "float32"), self.place
+            if (color > 1.5).any():
+                raise ValueError("color must be uint8, or floats from 0 to 1, got larger floats")
+            color = color.clip(0, 1) * 255 + 0.5
+        return self._taken(color, source, "uint8")
+
+
+def check_device(name: str, source: Place, home: Place, moves: bool) -> None:
+    if source.gpu != home.gpu and not moves:
+        raise ValueError(
+            f"{name} must be on the volume's device, {home.device}, got {source}; "
+            "a Volume made with device= moves its arguments"
+        )
+
+
+def checked_camera(name: str, camera: Camera) -> Camera:
+    if not isinstance(camera, Camera):
+        raise TypeError(f"{name} must be a Camera, got {type(camera).__name__}")
+    return camera
+
+
+def positive(name: str, value: float) -> float:
+    if not 0 < float(value) < math.inf:
+        raise ValueError(f"{name} must be positive and finite, got {value!r}")
+    return float(value)

@@ -1,0 +1,158 @@
+"""A hash table that numbers the cells of a grid, and grows.
+
+Cells are numbered from 1 as they arrive, in no set order. 0 stands for an absent cell.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..runtime.arrays import Array, Place
+from ..runtime.kernel import kernel
+from ..runtime.lang import Ints, Ints32, atomic_add, atomic_replace, load_fresh
+
+REACH = 2**20
+"""Each coordinate of a cell lies from `-REACH` to `REACH - 1`."""
+ADDED, OVERFLOWED = 0, 1
+"""The first two of the counters that an insertion is given."""
+
+_EMPTY = -1
+_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+_FIRST_CAPACITY = 2**12
+_MOST_PROBES = 256
+
+
+class Cell(NamedTuple):
+    x: int
+    y: int
+    z: int
+
+
+class Table(NamedTuple):
+    """Slots of keys and numbers. `cells` holds each number's key, and `size` counts 0 as well."""
+
+    keys: Ints
+    numbers: Ints32
+    bits: int
+    cells: Ints
+    size: int
+    capacity: int
+
+
+def key_of(cell: Cell) -> int:
+    return ((cell.z + REACH) << 42) | ((cell.y + REACH) << 21) | (cell.x + REACH)
+
+
+def cell_of(key: int) -> Cell:
+    mask = 2 * REACH - 1
+    return Cell((key & mask) - REACH, (key >> 21 & mask) - REACH, (key >> 42) - REACH)
+
+
+def _first_slot(table: Table, key: int) -> int:
+    return (key * _GOLDEN >> 64 - table.bits) & (1 << table.bits) - 1
+
+
+def number_of(table: Table, cell: Cell) -> int:
+    """Return a cell's number. It must be within reach, and no insertion may be running."""
+    key = key_of(cell)
+    slot = _first_slot(table, key)
+    held = table.keys[slot]
+    while (held != key) & (held != _EMPTY):
+        slot = (slot + 1) & (1 << table.bits) - 1
+        held = table.keys[slot]
+    return int(table.numbers[slot])
+
+
+def insert(table: Table, counters: Ints, key: int) -> bool:
+    """Add a cell unless it is there. Return False, and count an overflow, if there is no room."""
+    slot, probes = _first_slot(table, key), 0
+    held = table.keys[slot]
+    while (held != key) & (probes < _MOST_PROBES):
+        if held != _EMPTY:
+            slot, probes = (slot + 1) & (1 << table.bits) - 1, probes + 1
+            held = table.keys[slot]
+        elif table.size + load_fresh(counters, ADDED) >= table.capacity:
+            probes = _MOST_PROBES
+        else:
+            held = atomic_replace(table.keys, slot, _EMPTY, key)
+            if held == _EMPTY:
+                number = table.size + atomic_add(counters, ADDED, 1)
+                if number < table.capacity:
+                    table.numbers[slot], table.cells[number], held = number, key, key
+                else:
+                    probes = _MOST_PROBES
+    if held != key:
+        counters[OVERFLOWED] = 1
+    return held == key
+
+
+@kernel()
+def enter_cell(index: int, table: Table) -> None:
+    key = table.cells[index + 1]
+    slot = _first_slot(table, key)
+    while atomic_replace(table.keys, slot, _EMPTY, key) != _EMPTY:
+        slot = (slot + 1) & (1 << table.bits) - 1
+    table.numbers[slot] = index + 1
+
+
+@kernel()
+def insert_key(index: int, table: Table, counters: Ints, keys: Ints) -> None:
+    insert(table, counters, keys[index])
+
+
+class CellTable:
+    """The memory behind a `Table`. It holds fewer than `limit` cells."""
+
+    def __init__(self, place: Place, limit: int) -> None:
+        self.place, self.limit, self.size = place, limit, 1
+        self.cells = place.zeros((1,), "int64")
+        self._resize(_FIRST_CAPACITY)
+
+    def fields(self) -> tuple[Any, ...]:
+        """Return the fields of a `Table`."""
+        return *self._addresses, self.size, len(self.cells)
+
+    def coordinates(self) -> NDArray[np.int64]:
+        """Return cells 1 and up, in main memory."""
+        keys = self.place.to_numpy(self.cells[1 : self.size])
+        return np.stack(cell_of(keys), axis=1)
+
+    def extend(
+        self, launch: Callable[[Array], None], counters: int, reserve: Callable[[int], None]
+    ) -> list[int]:
+        """Run a launch that inserts cells, again in a larger table if need be. Return its counters.
+
+        `reserve` is told the new size before it counts. If anything raises, nothing has changed.
+        """
+        try:
+            while True:
+                counted = self.place.zeros((counters,), "int64")
+                launch(counted)
+                found: list[int] = counted.tolist()
+                if not found[OVERFLOWED]:
+                    break
+                if len(self.cells) >= self.limit:
+                    raise MemoryError(f"the grid needs more than its limit of {self.limit:,} cells")
+                self._resize(2 * len(self.cells))
+            reserve(self.size + found[ADDED])
+        except BaseException:
+            self._enter_all()
+            raise
+        self.size += found[ADDED]
+        return found
+
+    def _resize(self, capacity: int) -> None:
+        place = self.place
+        keys, numbers = place.empty((4 * capacity,), "int64"), place.empty((4 * capacity,), "int32")
+        cells = place.zeros((capacity,), "int64")
+        cells[: self.size] = self.cells[: self.size]
+        self._keys, self._numbers, self.cells = keys, numbers, cells
+        bits = len(keys).bit_length() - 1
+        self._addresses = place.address(keys), place.address(numbers), bits, place.address(cells)
+        self._enter_all()
+
+    def _enter_all(self) -> None:
+        self._keys[...], self._numbers[...] = _EMPTY, 0
+        enter_cell.launch(self.place, "float32", (self.size - 1,), *self.fields(), cost_ns=20.0)
