@@ -7,6 +7,7 @@ import typer
 
 from .. import __version__
 from .doctor import doctor
+from .fuse import fuse
 from .iou import iou
 from .nms import nms
 from .output import printable
@@ -16,6 +17,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(iou)
 app.command()(nms)
 app.command()(render)
+app.command()(fuse)
 app.command()(doctor)
 
 

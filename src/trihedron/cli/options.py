@@ -14,5 +14,7 @@ def check_output(output: Path | None, suffixes: tuple[str, ...], *inputs: Path) 
         return
     if output.suffix.lower() not in suffixes:
         raise ValueError(f"{output}: the output must end in {', '.join(suffixes)}")
+    if not output.resolve().parent.is_dir() or output.is_dir():
+        raise ValueError(f"{output}: the output must be a file in a folder that exists")
     if output.exists() and any(map(output.samefile, inputs)):
         raise ValueError(f"{output}: the output would replace an input")

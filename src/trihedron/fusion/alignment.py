@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..geometry.least_squares import SUMS, no_sums, with_plane, write_sums, write_total
 from ..geometry.pinhole import Motion, Pinhole, carried, pixel_of, ray_at
-from ..geometry.vectors import Vec3, cross, dot, project, read, scale, sub
+from ..geometry.vectors import Vec3, cross, dot, project, read, scale, sub, write
 from ..runtime.kernel import kernel
 from ..runtime.lang import (
     LANES,
@@ -34,11 +34,16 @@ class Level(NamedTuple):
 
 
 class Model(NamedTuple):
-    """The volume as a camera sees it, with normals in that camera's frame."""
+    """The volume as a camera sees it, with normals for squares of `2**coarseness` pixels.
+
+    The field's own gradient is rough, and rough normals hold a sliding camera back.
+    """
 
     depth: Floats32
-    normals: Floats32
     camera: Pinhole
+    normals: Floats32
+    coarseness: int
+    normal_columns: int
 
 
 def _depth_at(level: Level, x: int, y: int) -> float:
@@ -81,15 +86,17 @@ def filter_depth(y: int, team: int, fine: Level, stride: int, out: Level) -> Non
 class Gates(NamedTuple):
     """As shares of a point's depth: how far its match may be, and where its weight starts to fall.
 
-    With `twins`, each point's own normal enters the sums beside the model's.
+    A depth camera's noise grows with depth squared, and at `noise` times that it equals the
+    other errors. With `twins`, each point's own normal enters the sums beside the model's.
     """
 
     reach: float
     knee: float
+    noise: float
     twins: int
 
 
-_LEAST_COSINE = 0.6
+_LEAST_COSINE = 0.8
 _AGREEMENT = 0.012
 """A point agrees with the model if it is within this share of its depth, and half a voxel."""
 
@@ -100,34 +107,50 @@ def _point_at(level: Level, x: int, y: int) -> Vec3:
     )
 
 
+def _normal_at(level: Level, x: int, y: int) -> Vec3:
+    """Return the unit normal that faces the camera, or 0 beside a hole."""
+    left, right = _point_at(level, x - 1, y), _point_at(level, x + 1, y)
+    above, below = _point_at(level, x, y - 1), _point_at(level, x, y + 1)
+    normal = cross(sub(below, above), sub(right, left))
+    is_whole = min(min(left.z, right.z), min(above.z, below.z)) > 0.0
+    return scale(normal, select(is_whole, reciprocal(sqrt(max(dot(normal, normal), TINY))), 0.0))
+
+
+@kernel(rank=2, team=True)
+def write_normals(y: int, team: int, level: Level, out: Floats32) -> None:
+    x = team * LANES + lane()
+    write(out, 3 * (y * level.pitch + x), _normal_at(level, x, y))
+
+
 @kernel(team=True)
 def sum_row(y: int, level: Level, model: Model, pose: Motion, gates: Gates, out: Floats32) -> None:
     sums, readings, covered, agreeing = spread(no_sums()), spread(0.0), spread(0.0), spread(0.0)
     for first in range(0, level.camera.width, LANES):
         x = first + lane()
         own = _point_at(level, x, y)
-        left, right = _point_at(level, x - 1, y), _point_at(level, x + 1, y)
-        above, below = _point_at(level, x, y - 1), _point_at(level, x, y + 1)
-        is_reading = min(min(min(left.z, right.z), min(above.z, below.z)), own.z) > 0.0
+        is_reading = own.z > 0.0
         if any_lane(is_reading):
-            facing = project(pose.rows, cross(sub(below, above), sub(right, left)))
-            facing, point = (
-                scale(facing, reciprocal(sqrt(max(dot(facing, facing), TINY)))),
-                carried(pose, own),
-            )
+            facing, point = project(pose.rows, _normal_at(level, x, y)), carried(pose, own)
             seen, u, v = pixel_of(model.camera, point)
-            pixel = int(v) * model.camera.width + int(u)
-            depth, normal = model.depth[pixel], read(model.normals, 3 * pixel)
+            square = (int(v) >> model.coarseness) * model.normal_columns + (
+                int(u) >> model.coarseness
+            )
+            depth, normal = (
+                model.depth[int(v) * model.camera.width + int(u)],
+                read(model.normals, 3 * square),
+            )
             gap, is_covered = (
                 sub(point, scale(ray_at(model.camera, u, v), depth)),
                 is_reading & seen & (depth > 0.0),
             )
             error, pace = dot(gap, normal), reciprocal(max(own.z, 1.0))
+            # Beside an edge the model has no normal, and the whole gap counts.
+            miss = select(dot(normal, normal) > 0.0, abs(error), abs(gap.z))
             matches = is_covered & (dot(gap, gap) * pace * pace < gates.reach * gates.reach)
-            excess = error * pace / gates.knee
+            excess, noise = error * pace / gates.knee, own.z * own.z * gates.noise
             weight = select(
                 matches & (dot(facing, normal) > _LEAST_COSINE),
-                pace * pace / (1.0 + excess * excess),
+                1.0 / ((1.0 + noise * noise) * (1.0 + excess * excess)),
                 0.0,
             )
             sums = with_plane(
@@ -135,7 +158,7 @@ def sum_row(y: int, level: Level, model: Model, pose: Motion, gates: Gates, out:
             )
             readings += select(is_reading, 1.0, 0.0)
             covered += select(is_covered, 1.0, 0.0)
-            agreeing += select(matches & (abs(error) < _AGREEMENT * own.z + 0.5), 1.0, 0.0)
+            agreeing += select(matches & (miss < _AGREEMENT * own.z + 0.5), 1.0, 0.0)
     write_sums(out, y * FIELDS, sums)
     write_total(out, y * FIELDS + READINGS, readings)
     write_total(out, y * FIELDS + COVERED, covered)

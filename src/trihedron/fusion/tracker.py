@@ -18,11 +18,33 @@ from .volume import Volume
 _MOST_PIXELS = 120_000
 """The finest level that is matched has no more than this."""
 _FEWEST_PIXELS = 900
+_MOST_NORMALS = 8_000
 _FEWEST_MATCHES = 50
 _LEAST_OVERLAP, _LEAST_FITNESS = 0.2, 0.7
-_WEAKEST = 1.5e-3
+_RESUMING_OVERLAP, _RESUMING_FITNESS = 0.5, 0.85
+_WEAKEST = 1e-3
 """A direction of motion is unseen if it changes the mean squared error by less than this."""
+_NOISY_DEPTH = 1.35
+"""Metres beyond which a reading counts less and less."""
 _ALL = np.eye(6)
+
+
+class _Level(NamedTuple):
+    """The fields of a `Level`."""
+
+    values: Array
+    first: int
+    pitch: int
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+
+    @property
+    def pixels(self) -> int:
+        return self.width * self.height
 
 
 class _Stage(NamedTuple):
@@ -68,6 +90,7 @@ class Tracker:
         """The last pose that was found, from which the next search starts."""
         self._options = (units_per_metre, color_camera, color_from_depth)
         self._last_motion: Matrix | None = None
+        self._is_lost, self._saw_all = False, False
 
     def step(
         self,
@@ -91,6 +114,7 @@ class Tracker:
             if not pixels:
                 return Step(self.world_from_camera.copy(), Status.LOST, 0.0, 0.0, 0)
             self.world_from_camera, self._last_motion = start, None
+            self._is_lost, self._saw_all = False, False
             return Step(start.copy(), Status.TRACKED, 1.0, 1.0, pixels)
 
         levels = _pyramid(volume, frame, start)
@@ -99,79 +123,97 @@ class Tracker:
             starts.append(self.world_from_camera @ self._last_motion)
         for start in starts:
             match = _Search(volume, frame.place, levels, start).run()
-            if match.status != Status.LOST:
+            if self._is_credible(match, hint is not None):
                 pose = start @ match.motion
                 pixels = volume._fuse(frame, pose)
                 self._last_motion, self.world_from_camera = (
                     inverse(self.world_from_camera) @ pose,
                     pose,
                 )
+                if self._is_lost:
+                    self._last_motion = None
+                self._is_lost, self._saw_all = False, match.status == Status.TRACKED
                 return Step(pose.copy(), match.status, match.overlap, match.fitness, pixels)
+        self._is_lost = True
         return Step(self.world_from_camera.copy(), Status.LOST, match.overlap, match.fitness, 0)
 
+    def _is_credible(self, match: _Match, has_hint: bool) -> bool:
+        if not self._is_lost or has_hint:
+            return match.status != Status.LOST
+        # A lost camera may be anywhere, and one wall fits another: it must find the same view again.
+        allowed = [Status.TRACKED] if self._saw_all else [Status.TRACKED, Status.UNDERCONSTRAINED]
+        return (
+            match.status in allowed
+            and match.overlap >= _RESUMING_OVERLAP
+            and match.fitness >= _RESUMING_FITNESS
+        )
 
-def _pyramid(volume: Volume, frame: Frame, pose: Matrix) -> list[tuple[Any, ...]]:
-    """Return the fields of each `Level` to match, the finest first."""
-    place, camera, lanes = frame.place, frame.camera, value_on(frame.place.target, LANES)
+
+def _pyramid(volume: Volume, frame: Frame, pose: Matrix) -> list[_Level]:
+    """Return the levels to match, the finest first."""
+    place, camera = frame.place, frame.camera
     counters = place.empty((integration.COUNTERS,), "int64")
     depth = volume._clean(frame, volume._lattice.viewpoint(camera, pose), counters)[0]
-    level, (width, height, fx, fy, cx, cy) = (
-        (depth, 0, camera.width, *vars(camera).values()),
-        vars(camera).values(),
-    )
-    levels: list[tuple[Any, ...]] = []
-    while not levels or (len(levels) < 4 and width * height >= 4 * _FEWEST_PIXELS):
-        stride = 2 if levels or width * height > _MOST_PIXELS else 1
-        width, height = -(-width // stride), -(-height // stride)
-        fx, fy, cx, cy = (
-            fx / stride,
-            fy / stride,
-            (cx + 0.5) / stride - 0.5,
-            (cy + 0.5) / stride - 0.5,
-        )
-        pitch = width + -width % alignment.BORDER + alignment.BORDER
-        coarse = (
-            place.zeros((height + 2, pitch), "float32"),
-            pitch,
-            pitch,
-            width,
-            height,
-            fx,
-            fy,
-            cx,
-            cy,
-        )
-        alignment.filter_depth.launch(
-            place, "float32", (height, -(-width // lanes)), *level, stride, *coarse, cost_ns=300.0
-        )
-        level = coarse
-        if width * height <= _MOST_PIXELS:
-            levels.append(level)
+    given = _Level(depth, 0, camera.width, *vars(camera).values())
+    levels = [_filtered(place, given, 2 if given.pixels > _MOST_PIXELS else 1)]
+    while levels[0].pixels > _MOST_PIXELS:
+        levels = [_filtered(place, levels[0], 2)]
+    while len(levels) < 4 and levels[-1].pixels >= 4 * _FEWEST_PIXELS:
+        levels.append(_filtered(place, levels[-1], 2))
     return levels
+
+
+def _teams(place: Place, level: _Level) -> tuple[int, int]:
+    return level.height, -(-level.width // value_on(place.target, LANES))
+
+
+def _filtered(place: Place, fine: _Level, stride: int) -> _Level:
+    width, height = -(-fine.width // stride), -(-fine.height // stride)
+    centre = ((middle + 0.5) / stride - 0.5 for middle in (fine.cx, fine.cy))
+    pitch = width + -width % alignment.BORDER + alignment.BORDER
+    values = place.zeros((height + 2, pitch), "float32")
+    level = _Level(values, pitch, pitch, width, height, fine.fx / stride, fine.fy / stride, *centre)
+    alignment.filter_depth.launch(
+        place, "float32", _teams(place, level), *fine, stride, *level, cost_ns=300.0
+    )
+    return level
+
+
+def _model(volume: Volume, place: Place, finest: _Level, pose: Matrix) -> tuple[Any, ...]:
+    """Return the fields of a `Model`."""
+    depth = volume._render(Camera(*finest[3:]), pose, 1.0, _ALL[:3, :3])[0]
+    level, coarseness = finest._replace(values=depth, first=0, pitch=finest.width), 0
+    while level.pixels > _MOST_NORMALS:
+        level, coarseness = _filtered(place, level, 2), coarseness + 1
+    level = level if coarseness else _filtered(place, level, 1)
+    normals = place.empty((level.height, level.pitch, 3), "float32")
+    alignment.write_normals.launch(
+        place, "float32", _teams(place, level), *level, normals, cost_ns=50.0
+    )
+    return depth, *finest[3:], normals, coarseness, level.pitch
 
 
 class _Search:
     """ICP from one start. Its motions lead from the frame to the start, and are in voxels."""
 
-    def __init__(
-        self, volume: Volume, place: Place, levels: list[tuple[Any, ...]], start: Matrix
-    ) -> None:
+    def __init__(self, volume: Volume, place: Place, levels: list[_Level], start: Matrix) -> None:
         self.place, self.levels, self.voxel = place, levels, volume.voxel
-        lens, turn = levels[0][3:], start[:3, :3].T @ volume.world_from_volume[:3, :3]
-        self.model = (*volume._render(Camera(*lens), start, 1.0, turn), *lens)
-        self.rows = place.empty((lens[1], alignment.FIELDS), "float32")
+        self.model = _model(volume, place, levels[0], start)
+        self.rows = place.empty((levels[0].height, alignment.FIELDS), "float32")
         self.sums = np.zeros(alignment.FIELDS)
 
     def run(self) -> _Match:
-        still, seen = np.eye(4), _ALL
-        motion = self._descend(_ROUGH, still, seen)
-        if motion is not None and (equations := self._equations(_ROUGH[-1], motion, twins=True)):
-            seen = equations.seen_twists(_WEAKEST)
-            motion = (
-                self._descend(_FINE, motion, seen)
-                if seen.shape[1] == 6
-                else self._descend(_ROUGH + _FINE, still, seen)
-            )
+        still = np.eye(4)
+        motion = self._descend(_ROUGH, still, _ALL)
+        seen = self._seen_twists(motion)
+        if seen.shape[1] < 6:
+            # Too few matches may be all that hides a direction, so get closer and look again.
+            closer = self._descend(_FINE[:1], motion, _ALL)
+            if closer is not None and self._seen_twists(closer).shape[1] == 6:
+                motion, seen = closer, _ALL
+            else:
+                motion = self._descend(_ROUGH, still, seen)
+        motion = self._descend(_FINE, motion, seen)
         readings, covered, agreeing = self.sums[alignment.READINGS :].tolist()
         overlap, fitness = covered / max(readings, 1), agreeing / max(covered, 1)
         if motion is None or overlap < _LEAST_OVERLAP or fitness < _LEAST_FITNESS:
@@ -184,7 +226,15 @@ class _Search:
             fitness,
         )
 
-    def _descend(self, stages: tuple[_Stage, ...], motion: Matrix, seen: Matrix) -> Matrix | None:
+    def _seen_twists(self, motion: Matrix | None) -> Matrix:
+        equations = None if motion is None else self._equations(_ROUGH[-1], motion, twins=True)
+        return equations.seen_twists(_WEAKEST) if equations else _ALL
+
+    def _descend(
+        self, stages: tuple[_Stage, ...], motion: Matrix | None, seen: Matrix
+    ) -> Matrix | None:
+        if motion is None:
+            return None
         for stage in stages:
             for _ in range(stage.steps):
                 if not (equations := self._equations(stage, motion)):
@@ -204,6 +254,7 @@ class _Search:
             *motion_fields(motion),
             stage.reach,
             stage.knee,
+            (self.voxel / _NOISY_DEPTH) ** 2,
             int(twins),
             self.rows,
         )

@@ -49,7 +49,7 @@ class Volume:
 
     The volume grows as it needs to. With `dims` it ends after that many voxels along each axis, from
     the corner that `world_from_volume` places. Each voxel holds its mean distance in front of the
-    surface, cut off at `truncation` (by default 4 voxels). A frame weighs 1, and the past at most
+    surface, cut off at `truncation` (by default 6 voxels). A frame weighs 1, and the past at most
     `max_weight`. Depths from `min_depth` to `max_depth` are used: by default from 10 voxels or 0.1 m,
     whichever is less, to 500 voxels or 5 m, whichever is more.
 
@@ -70,7 +70,7 @@ class Volume:
         device: str | None = None,
     ) -> None:
         voxel = positive("voxel", voxel)
-        self._truncation = positive("truncation", 4 * voxel if truncation is None else truncation)
+        self._truncation = positive("truncation", 6 * voxel if truncation is None else truncation)
         self.min_depth = float(min(0.1, 10 * voxel) if min_depth is None else min_depth)
         self.max_depth = float(max(5.0, 500 * voxel) if max_depth is None else max_depth)
         self.max_weight = float(max_weight)

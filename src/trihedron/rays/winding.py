@@ -206,8 +206,8 @@ def _run(runs: Floats32, node: int) -> _Run:
     k = _RUN * node
     return _Run(
         read(runs, k),
-        runs[k + 3],
-        Vec2(runs[k + 4], runs[k + 5]),
+        real(runs[k + 3]),
+        Vec2(real(runs[k + 4]), real(runs[k + 5])),
         read(runs, k + 6),
         read(runs, k + 9),
     )
@@ -221,7 +221,7 @@ def sum_run(
     if node >= leaves:
         k = _EDGE * min(offset, count - 1)
         along, zero = sub(read(edges, k + 3), read(edges, k)), Vec3(0.0, 0.0, 0.0)
-        total = Vec2(along.x * edges[k + 6], along.y * edges[k + 6])
+        total = Vec2(along.x * real(edges[k + 6]), along.y * real(edges[k + 6]))
         run = _Run(
             step(read(edges, k), along, 0.5), 0.5 * sqrt(dot(along, along)), total, zero, zero
         )

@@ -113,7 +113,9 @@ def read_bag(path: Path, options: Options) -> Sequence:
             and _info_for(name, infos)
             and tree.is_fixed(frame_name(image.header.frame_id), own)
         ]
-        color = max(colors, key=lambda name: len({*name.split("/")} & {*topic.split("/")}), default=None)
+        color = max(
+            colors, key=lambda name: len({*name.split("/")} & {*topic.split("/")}), default=None
+        )
         color_camera, color_from_depth = None, None
         if color:
             lenses[color] = Lens(color, _info_for(color, infos), images[color])

@@ -1,0 +1,160 @@
+"""`trihedron fuse`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .options import Device, check_output
+
+if TYPE_CHECKING:
+    from ..fusion import Volume
+
+_MESHES = (".ply", ".obj", ".stl", ".off", ".glb")
+
+
+def fuse(
+    sequence: Annotated[
+        Path,
+        typer.Argument(help="A TUM, 7-Scenes, 3DMatch, Redwood or plain folder, or a ROS bag."),
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The mesh to write.")],
+    track: Annotated[
+        bool, typer.Option("--track", help="Track, even if the sequence has poses.")
+    ] = False,
+    voxel: Annotated[
+        float | None, typer.Option(help="A voxel's side in metres. By default 0.01.")
+    ] = None,
+    dims: Annotated[
+        str | None, typer.Option(metavar="X,Y,Z", help="Bound the volume to this many voxels.")
+    ] = None,
+    origin: Annotated[
+        str | None, typer.Option(metavar="X,Y,Z", help="The volume's lowest corner.")
+    ] = None,
+    truncation: Annotated[
+        float | None, typer.Option(help="In metres. By default 6 voxels.")
+    ] = None,
+    max_depth: Annotated[
+        float | None, typer.Option(help="Leave out deeper readings, in metres.")
+    ] = None,
+    max_weight: Annotated[
+        float | None, typer.Option(help="How many frames a voxel remembers.")
+    ] = None,
+    min_weight: Annotated[
+        float, typer.Option(min=0, help="Mesh only voxels of this weight.")
+    ] = 0.0,
+    intrinsics: Annotated[
+        str | None, typer.Option(metavar="FX,FY,CX,CY", help="The depth camera, in pixels.")
+    ] = None,
+    units_per_metre: Annotated[
+        float | None, typer.Option(help="The depth's scale, if not the layout's own.")
+    ] = None,
+    topic: Annotated[
+        str | None, typer.Option(help="A bag's depth topic, if it has several.")
+    ] = None,
+    frame: Annotated[
+        str | None, typer.Option(help="The TF frame of the volume and the mesh.")
+    ] = None,
+    trajectory: Annotated[Path | None, typer.Option(help="Write the poses as TUM text.")] = None,
+    preview: Annotated[Path | None, typer.Option(help="Draw the mesh in a PNG file.")] = None,
+    load: Annotated[Path | None, typer.Option(help="Continue a saved volume.")] = None,
+    save: Annotated[Path | None, typer.Option(help="Save the volume.")] = None,
+    device: Device = "cpu",
+) -> None:
+    """Fuse a depth sequence into a mesh. Ctrl-C stops early, and writes what was fused."""
+    from ..geometry.poses import pose
+    from ..io import read_sequence, write_mesh
+    from ..io.sequences.timeline import write_trajectory
+    from .fusing import draw, fuse_frames, stopping_on_interrupt
+    from .output import printable
+
+    own = [
+        path
+        for path in (
+            sequence,
+            sequence / "groundtruth.txt",
+            sequence / "depth.txt",
+            sequence / "rgb.txt",
+        )
+        if path.is_file()
+    ]
+    for path, suffixes in (
+        (output, _MESHES),
+        (trajectory, (".txt",)),
+        (preview, (".png",)),
+        (save, (".npz",)),
+    ):
+        check_output(path, suffixes, *own)
+    corner = _numbers("--origin", origin, 3)
+    settings = {
+        "voxel": voxel,
+        "dims": _numbers("--dims", dims, 3, int),
+        "world_from_volume": corner and pose(corner),
+        "truncation": truncation,
+        "max_depth": max_depth,
+        "max_weight": max_weight,
+    }
+    volume = _volume(
+        load, device, {name: value for name, value in settings.items() if value is not None}
+    )
+    if not min_weight <= volume.max_weight:
+        raise ValueError(f"--min-weight must be at most the maximum weight, {volume.max_weight:g}")
+    frames = read_sequence(
+        sequence,
+        intrinsics=_numbers("--intrinsics", intrinsics, 4),
+        units_per_metre=units_per_metre,
+        topic=topic,
+        frame=frame,
+    )
+    tracks, camera = track or not frames.has_poses, frames.camera
+    print(
+        f"{printable(str(sequence))}: {frames.layout}, {len(frames):,} frames of {camera.width} x {camera.height}, {'tracking' if tracks else 'with its poses'}"
+    )
+
+    with stopping_on_interrupt() as interrupted:
+        run = fuse_frames(frames, volume, tracks, interrupted)
+        print(*run.report(), sep="\n")
+        if save and volume.blocks:
+            volume.save(save)
+        if trajectory and run.poses:
+            write_trajectory(trajectory, run.times, run.poses)
+        mesh = volume.mesh(min_weight)
+        if not len(mesh.triangles):
+            raise ValueError(
+                "no surface was found; check the depth's unit, the poses, --dims, --origin and --min-weight"
+            )
+        write_mesh(output, mesh)
+        print(f"{printable(str(output))}: {len(mesh.triangles):,} triangles")
+    if preview:
+        draw(preview, mesh, run.poses, device)
+
+
+def _numbers(option: str, text: str | None, count: int, kind: type = float) -> list[Any] | None:
+    if text is None:
+        return None
+    try:
+        values = [kind(word) for word in re.split(r"[,x\s]+", text.strip().lower())]
+    except ValueError:
+        values = []
+    if len(values) != count:
+        raise ValueError(
+            f"{option} takes {count} {'integers' if kind is int else 'numbers'} with commas between, got {text!r}"
+        )
+    return values
+
+
+def _volume(load: Path | None, device: str, settings: dict[str, Any]) -> "Volume":
+    import numpy as np
+
+    from ..fusion import Volume
+
+    if load is None:
+        return Volume(**settings, device=device)
+    volume = Volume.load(load, device=device)
+    for name, value in settings.items():
+        if not np.array_equal(value, own := getattr(volume, name)):
+            raise ValueError(
+                f"{load} was made with {name} {np.asarray(own).tolist()}, which cannot be changed"
+            )
+    return volume
