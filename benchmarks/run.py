@@ -16,9 +16,10 @@ import time
 from types import SimpleNamespace
 
 import box_cases
+import fusion_cases
 import ray_cases
 
-SUITES = [box_cases, ray_cases]
+SUITES = [box_cases, ray_cases, fusion_cases]
 
 
 def array_tools(library, device, dtype):

@@ -33,7 +33,7 @@ def fuse(
         str | None, typer.Option(metavar="X,Y,Z", help="The volume's lowest corner.")
     ] = None,
     truncation: Annotated[
-        float | None, typer.Option(help="In metres. By default 6 voxels.")
+        float | None, typer.Option(help="In metres. By default 5 voxels.")
     ] = None,
     max_depth: Annotated[
         float | None, typer.Option(help="Leave out deeper readings, in metres.")
@@ -109,7 +109,9 @@ def fuse(
     )
     tracks, camera = track or not frames.has_poses, frames.camera
     print(
-        f"{printable(str(sequence))}: {frames.layout}, {len(frames):,} frames of {camera.width} x {camera.height}, {'tracking' if tracks else 'with its poses'}"
+        f"{printable(str(sequence))}: {frames.layout}, "
+        f"{len(frames):,} frames of {camera.width} x {camera.height}, "
+        f"{'tracking' if tracks else 'with its poses'}"
     )
 
     with stopping_on_interrupt() as interrupted:
@@ -122,7 +124,8 @@ def fuse(
         mesh = volume.mesh(min_weight)
         if not len(mesh.triangles):
             raise ValueError(
-                "no surface was found; check the depth's unit, the poses, --dims, --origin and --min-weight"
+                "no surface was found; check the depth's unit, the poses, --dims, "
+                "--origin and --min-weight"
             )
         write_mesh(output, mesh)
         print(f"{printable(str(output))}: {len(mesh.triangles):,} triangles")
@@ -139,7 +142,8 @@ def _numbers(option: str, text: str | None, count: int, kind: type = float) -> l
         values = []
     if len(values) != count:
         raise ValueError(
-            f"{option} takes {count} {'integers' if kind is int else 'numbers'} with commas between, got {text!r}"
+            f"{option} takes {count} {'integers' if kind is int else 'numbers'} with commas "
+            f"between, got {text!r}"
         )
     return values
 

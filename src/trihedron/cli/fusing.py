@@ -45,13 +45,15 @@ class Run:
         lines = [printable(problem) for problem in self.problems[:_SHOWN_PROBLEMS]]
         lines += ["stopped early"] * self.is_cut_short
         lines.append(
-            f"frames: {', '.join(f'{n:,} {what}' for what, n in counts.items())}; {self.rate:,.1f} a second"
+            f"frames: {', '.join(f'{n:,} {what}' for what, n in counts.items())}; "
+            f"{self.rate:,.1f} a second"
         )
         if len(self.compared) > 1:
             own, reference = np.array(self.compared).swapaxes(0, 1)
             distance, angle = trajectory_errors(own, reference)
             lines.append(
-                f"trajectory error: {1000 * distance:.1f} mm RMSE, {math.degrees(angle):.1f} degrees at worst"
+                f"trajectory error: {1000 * distance:.1f} mm RMSE, "
+                f"{math.degrees(angle):.1f} degrees at worst"
             )
         return lines
 

@@ -86,17 +86,18 @@ def filter_depth(y: int, team: int, fine: Level, stride: int, out: Level) -> Non
 class Gates(NamedTuple):
     """As shares of a point's depth: how far its match may be, and where its weight starts to fall.
 
-    A depth camera's noise grows with depth squared, and at `noise` times that it equals the
-    other errors. With `twins`, each point's own normal enters the sums beside the model's.
+    `cosine` is the least between matched normals. A depth camera's noise is `noise` times depth
+    squared, as a share of the other errors.
+    With `twins`, each point's own normal enters the sums beside the model's.
     """
 
     reach: float
     knee: float
+    cosine: float
     noise: float
     twins: int
 
 
-_LEAST_COSINE = 0.8
 _AGREEMENT = 0.012
 """A point agrees with the model if it is within this share of its depth, and half a voxel."""
 
@@ -149,7 +150,7 @@ def sum_row(y: int, level: Level, model: Model, pose: Motion, gates: Gates, out:
             matches = is_covered & (dot(gap, gap) * pace * pace < gates.reach * gates.reach)
             excess, noise = error * pace / gates.knee, own.z * own.z * gates.noise
             weight = select(
-                matches & (dot(facing, normal) > _LEAST_COSINE),
+                matches & (dot(facing, normal) > gates.cosine),
                 1.0 / ((1.0 + noise * noise) * (1.0 + excess * excess)),
                 0.0,
             )

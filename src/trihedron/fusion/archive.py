@@ -24,14 +24,14 @@ _LAYOUT: dict[str, tuple[str, tuple[int, ...]]] = {
     "weights": ("f4", (-1, VOXELS)),
     "colors": ("i8", (-1, VOXELS)),
 }
-_OPTIONAL = ("dims", "colors")
+_ABSENT = {"dims": np.zeros(3), "colors": np.zeros((0, VOXELS))}
+"""What stands for None. Every array is written, so that a lost one is noticed."""
 
 
 def write_state(path: Path, state: dict[str, Any]) -> None:
     arrays: dict[str, Any] = {
-        name: np.asarray(state[name], f"<{kind}")
+        name: np.asarray(_ABSENT[name] if state[name] is None else state[name], f"<{kind}")
         for name, (kind, _) in _LAYOUT.items()
-        if state[name] is not None
     }
     with replacing(path) as file:
         np.savez(file, **{_MARK: np.int64(VERSION)}, **arrays)  # type: ignore[arg-type]
@@ -67,12 +67,10 @@ def read_state(path: Path) -> dict[str, Any]:
         raise ValueError(f"it is damaged: it holds an unknown array, {name!r}")
     count = arrays.get("blocks", np.empty(0)).size // 3
     for name, (kind, shape) in _LAYOUT.items():
-        array, shape = arrays.setdefault(name, None), tuple(count if n < 0 else n for n in shape)
-        if (
-            name not in _OPTIONAL
-            if array is None
-            else (array.dtype, array.shape) != (f"<{kind}", shape)
-        ):
+        array, shape = arrays.get(name), tuple(count if n < 0 else n for n in shape)
+        if name in _ABSENT and array is not None and np.array_equal(array, _ABSENT[name]):
+            arrays[name] = None
+        elif array is None or (array.dtype, array.shape) != (f"<{kind}", shape):
             raise ValueError(f"it is damaged: {name} must be {np.dtype(kind)} of shape {shape}")
     weights = arrays["weights"]
     if not ((weights == 0) | ((weights > 0) & np.isfinite(weights + arrays["distances"]))).all():

@@ -54,15 +54,16 @@ class _Stage(NamedTuple):
     steps: int
     reach: float
     knee: float
+    cosine: float
     enough: float
 
 
-_ROUGH = (_Stage(3, 10, 0.3, 0.05, 3e-3), _Stage(2, 8, 0.12, 0.012, 6e-4))
-_FINE = (_Stage(1, 6, 0.06, 0.005, 2e-4), _Stage(0, 5, 0.04, 0.004, 1e-4))
+_ROUGH = (_Stage(3, 10, 0.3, 0.05, 0.5, 3e-3), _Stage(2, 8, 0.12, 0.012, 0.7, 6e-4))
+_FINE = (_Stage(1, 6, 0.06, 0.005, 0.8, 2e-4), _Stage(0, 5, 0.04, 0.004, 0.8, 1e-4))
 
 
 class _Match(NamedTuple):
-    motion: Matrix
+    pose: Matrix
     status: Status
     overlap: float
     fitness: float
@@ -121,21 +122,23 @@ class Tracker:
         starts = [start] if hint is None else [start, self.world_from_camera]
         if self._last_motion is not None:
             starts.append(self.world_from_camera @ self._last_motion)
+        best = None
         for start in starts:
             match = _Search(volume, frame.place, levels, start).run()
-            if self._is_credible(match, hint is not None):
-                pose = start @ match.motion
-                pixels = volume._fuse(frame, pose)
-                self._last_motion, self.world_from_camera = (
-                    inverse(self.world_from_camera) @ pose,
-                    pose,
-                )
-                if self._is_lost:
-                    self._last_motion = None
-                self._is_lost, self._saw_all = False, match.status == Status.TRACKED
-                return Step(pose.copy(), match.status, match.overlap, match.fitness, pixels)
-        self._is_lost = True
-        return Step(self.world_from_camera.copy(), Status.LOST, match.overlap, match.fitness, 0)
+            if self._is_credible(match, hint is not None) and (
+                not best or match.status == Status.TRACKED
+            ):
+                best = match
+                if match.status == Status.TRACKED:
+                    break
+        if not best:
+            self._is_lost = True
+            return Step(self.world_from_camera.copy(), Status.LOST, match.overlap, match.fitness, 0)
+        pixels = volume._fuse(frame, best.pose)
+        self._last_motion = None if self._is_lost else inverse(self.world_from_camera) @ best.pose
+        self.world_from_camera = best.pose
+        self._is_lost, self._saw_all = False, best.status == Status.TRACKED
+        return Step(best.pose.copy(), best.status, best.overlap, best.fitness, pixels)
 
     def _is_credible(self, match: _Match, has_hint: bool) -> bool:
         if not self._is_lost or has_hint:
@@ -198,7 +201,7 @@ class _Search:
 
     def __init__(self, volume: Volume, place: Place, levels: list[_Level], start: Matrix) -> None:
         self.place, self.levels, self.voxel = place, levels, volume.voxel
-        self.model = _model(volume, place, levels[0], start)
+        self.start, self.model = start, _model(volume, place, levels[0], start)
         self.rows = place.empty((levels[0].height, alignment.FIELDS), "float32")
         self.sums = np.zeros(alignment.FIELDS)
 
@@ -217,8 +220,9 @@ class _Search:
         readings, covered, agreeing = self.sums[alignment.READINGS :].tolist()
         overlap, fitness = covered / max(readings, 1), agreeing / max(covered, 1)
         if motion is None or overlap < _LEAST_OVERLAP or fitness < _LEAST_FITNESS:
-            return _Match(still, Status.LOST, overlap, fitness)
+            return _Match(self.start, Status.LOST, overlap, fitness)
         motion[:3, 3] *= self.voxel
+        motion = self.start @ motion
         return _Match(
             motion,
             Status.TRACKED if seen.shape[1] == 6 else Status.UNDERCONSTRAINED,
@@ -254,6 +258,7 @@ class _Search:
             *motion_fields(motion),
             stage.reach,
             stage.knee,
+            stage.cosine,
             (self.voxel / _NOISY_DEPTH) ** 2,
             int(twins),
             self.rows,

@@ -49,7 +49,7 @@ class Volume:
 
     The volume grows as it needs to. With `dims` it ends after that many voxels along each axis, from
     the corner that `world_from_volume` places. Each voxel holds its mean distance in front of the
-    surface, cut off at `truncation` (by default 6 voxels). A frame weighs 1, and the past at most
+    surface, cut off at `truncation` (by default 5 voxels). A frame weighs 1, and the past at most
     `max_weight`. Depths from `min_depth` to `max_depth` are used: by default from 10 voxels or 0.1 m,
     whichever is less, to 500 voxels or 5 m, whichever is more.
 
@@ -70,7 +70,7 @@ class Volume:
         device: str | None = None,
     ) -> None:
         voxel = positive("voxel", voxel)
-        self._truncation = positive("truncation", 6 * voxel if truncation is None else truncation)
+        self._truncation = positive("truncation", 5 * voxel if truncation is None else truncation)
         self.min_depth = float(min(0.1, 10 * voxel) if min_depth is None else min_depth)
         self.max_depth = float(max(5.0, 500 * voxel) if max_depth is None else max_depth)
         self.max_weight = float(max_weight)
@@ -80,7 +80,8 @@ class Volume:
             )
         if not 0 <= self.min_depth < self.max_depth:
             raise ValueError(
-                f"depths must have 0 <= min_depth < max_depth, got {self.min_depth} and {self.max_depth}"
+                "depths must have 0 <= min_depth < max_depth, "
+                f"got {self.min_depth} and {self.max_depth}"
             )
         if not self.max_weight >= 1:
             raise ValueError(f"max_weight must be at least 1, got {max_weight}")
@@ -231,7 +232,8 @@ class Volume:
     def _check_unit(self, frame: Frame, counts: list[int]) -> None:
         if counts[integration.READINGS] and not counts[integration.PLAUSIBLE] and not self.blocks:
             raise ValueError(
-                f"depth is in the wrong unit: at {frame.units_per_metre:g} units per metre, all of it is "
+                f"depth is in the wrong unit: at {frame.units_per_metre:g} units per metre, "
+                "all of it is "
                 f"far outside the range of {self.min_depth:g} to {self.max_depth:g} m. "
                 "Pass units_per_metre, or give the Volume another min_depth or max_depth"
             )
@@ -342,7 +344,8 @@ class Volume:
                 else np.max(np.abs(own - theirs)) > 1e-6 * self.voxel
             ):
                 raise ValueError(
-                    f"other must have the same {name}, {np.asarray(own).tolist()}, got {np.asarray(theirs).tolist()}"
+                    f"other must have the same {name}, {np.asarray(own).tolist()}, "
+                    f"got {np.asarray(theirs).tolist()}"
                 )
         if not self._is_placed:
             self._move_to(other._store.place)

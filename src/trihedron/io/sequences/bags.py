@@ -101,7 +101,8 @@ def read_bag(path: Path, options: Options) -> Sequence:
         world = frame_name(options.frame) if options.frame else tree.ancestry(own)[-1]
         if not tree.joins(world, own):
             raise ValueError(
-                f"TF does not join {world!r} to the depth images' frame, which has {tree.ancestry(own)}"
+                f"TF does not join {world!r} to the depth images' frame, "
+                f"which has {tree.ancestry(own)}"
             )
         # Links that never move say how the camera is mounted, and not where it is.
         has_poses = bool(options.frame) or not tree.is_fixed(world, own)

@@ -55,7 +55,8 @@ def read_folder(folder: Path, options: Options) -> Sequence:
     if intrinsics is None:
         if found.intrinsics is None or found.size not in (None, (width, height)):
             raise ValueError(
-                f"{folder}: nothing gives the camera of its {width} x {height} images; pass --intrinsics FX,FY,CX,CY"
+                f"{folder}: nothing gives the camera of its {width} x {height} images; "
+                "pass --intrinsics FX,FY,CX,CY"
             )
         intrinsics = found.intrinsics
     camera = Camera(width, height, *intrinsics)

@@ -86,7 +86,8 @@ class Sequence:
 def _sized(image: Image, camera: Camera) -> Image:
     if image.shape[:2] != (camera.height, camera.width):
         raise ValueError(
-            f"it is {image.shape[1]} x {image.shape[0]}, and its camera {camera.width} x {camera.height}"
+            f"it is {image.shape[1]} x {image.shape[0]}, "
+            f"and its camera {camera.width} x {camera.height}"
         )
     return image
 

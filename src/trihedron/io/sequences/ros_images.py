@@ -47,7 +47,8 @@ class Lens:
         ):
             raise ValueError(
                 f"{topic} is {image.width} x {image.height}, binned or cropped from the "
-                f"{info.width} x {info.height} of its CameraInfo; pass --intrinsics for ideal images"
+                f"{info.width} x {info.height} of its CameraInfo; "
+                "pass --intrinsics for ideal images"
             )
         projection, bends = field("p").reshape(3, 4)[:, :3], field("d")
         is_ideal = "rect" in topic.rpartition("/")[2] and projection.any()
@@ -58,7 +59,8 @@ class Lens:
         if not is_ideal and (bends.any() or model == "equidistant"):
             if model not in ("plumb_bob", "rational_polynomial") or bends[8:].any():
                 raise ValueError(
-                    f"{topic} has lens distortion of the model {model!r}, which cannot be corrected; rectify it first"
+                    f"{topic} has lens distortion of the model {model!r}, "
+                    "which cannot be corrected; rectify it first"
                 )
             self._sources = _bent_pixels(self.camera, np.r_[bends, np.zeros(8)][:8])
 
