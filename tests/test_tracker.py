@@ -107,3 +107,17 @@ def test_real_sequences(device, data, name, stride, metres, degrees):
     distance, angle = trajectory_errors(*np.array(fused).swapaxes(0, 1))
     assert distance < metres
     assert np.degrees(angle) < degrees
+
+
+def test_a_volume_may_hold_only_a_little_of_the_view(device):
+    poses, placed = rooms.tour(5), pose([-0.05, -0.05, -0.05])
+    tracker = fusion.Tracker(fusion.Volume(dims=(33, 31, 35), world_from_volume=placed), CAMERA)
+    steps = [
+        tracker.step(device.put(rooms.corner(at)), hint=None if k else at)
+        for k, at in enumerate(poses)
+    ]
+    assert steps[-1].pixels < 0.15 * CAMERA.width * CAMERA.height
+    for step, at in zip(steps, poses, strict=True):
+        moved = step.world_from_camera @ np.linalg.inv(at) @ [0.1, 0.1, 0.1, 1]
+        assert step.status == "tracked"
+        np.testing.assert_allclose(moved[:3], 0.1, atol=0.003)

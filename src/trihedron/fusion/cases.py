@@ -49,7 +49,7 @@ def _loops(case: int) -> list[list[int]]:
 
 
 def _fan(loop: list[int]) -> list[int]:
-    """Cut a loop into triangles with no new side in a face, where the next cube might have it too."""
+    """Cut a loop into triangles with no new side in a face, which the next cube might repeat."""
     turned = (loop[k:] + loop[:k] for k in range(len(loop)))
     first, *rest = next(
         edges

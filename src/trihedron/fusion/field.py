@@ -17,7 +17,7 @@ VOXELS = 512
 BLOCK_RADIUS = 6.1
 """No voxel's centre is this far from its block's."""
 LEVELS = 256.0
-"""A colour is red, green and blue, each times this, and their weight: 16 bits each, lowest first."""
+"""A colour is red, green and blue, times this, and their weight: 16 bits each, lowest first."""
 
 
 class Field(NamedTuple):

@@ -3,17 +3,19 @@
 from typing import NamedTuple
 
 from ..geometry.bounds import INFINITY
-from ..geometry.pinhole import Motion, Pinhole, carried, pixel_of, ray_at
+from ..geometry.pinhole import Motion, Pinhole, carried, patches_under, pixel_of, ray_at
 from ..geometry.vectors import Vec3, add, dot, highest, lowest, project, scale, step, sub
 from ..runtime.kernel import kernel
 from ..runtime.lang import (
     LANES,
+    ON_CPU,
     Bytes,
     Floats32,
     Ints,
     Ints32,
     any_lane,
     atomic_add,
+    atomic_min,
     claim,
     count_lanes,
     lane,
@@ -23,6 +25,7 @@ from ..runtime.lang import (
     select,
     sqrt,
     store_if,
+    thread_ints,
 )
 from ..spatial.hashing import ADDED, Cell, Table, cell_of, insert, key_of, number_of
 from .field import (
@@ -40,13 +43,14 @@ from .field import (
 
 VISIBLE, READINGS, PLAUSIBLE, USED, COUNTERS = range(2, 7)
 """The counters that follow the table's own."""
-TILE = 4
-"""The side of the patch of pixels for which one thread adds blocks."""
+TILE, PATCH = 4, 16
+"""In pixels, the side of the square for which a thread adds blocks, and of one that hides them."""
 
 SPAN = 2
 """The pixels over which a surface's slope is measured."""
 
 _NO_READING = 65535.0
+_STEPS = 2.0**14
 _LEAST_FACING = 0.05
 _PASSING_WEIGHT = 1 / 64
 """The weight of seeing past an empty voxel, which says little of how near a surface is."""
@@ -111,9 +115,10 @@ def clean_depth(
 
 
 @kernel(rank=2, team=True)
-def measure_facing(y: int, team: int, depth: Floats32, camera: Pinhole, out: Floats32) -> None:
-    """Write how far from its surface a point is, for each unit of depth that it is in front.
+def pack_readings(y: int, team: int, depth: Floats32, camera: Pinhole, out: Ints) -> None:
+    """Write each pixel's depth and facing as one number, so that a voxel needs only one load.
 
+    The facing is how far from its surface a point is, for each unit of depth that it is in front.
     It is negative beside the outline of something nearer, which the pixel may cover in part.
     `depth` can be read for `SPAN` rows and a team before and after itself.
     """
@@ -132,7 +137,10 @@ def measure_facing(y: int, team: int, depth: Floats32, camera: Pinhole, out: Flo
     normal = Vec3(across, down, own + across * ray.x + down * ray.y)
     facing = max(own * reciprocal(sqrt(dot(normal, normal))), _LEAST_FACING)
     hidden = _hides(left, own) | _hides(right, own) | _hides(above, own) | _hides(below, own)
-    store_if(x < width, out, pixel, select(hidden, -facing, facing))
+    facing = rint((select(hidden, -facing, facing) + 1.0) * _STEPS)
+    store_if(x < width, out, pixel, int(own * _STEPS) << 16 | int(facing))
+    if y == 0:
+        out[width * camera.height] = 0
 
 
 def _hides(other: float, own: float) -> bool:
@@ -158,8 +166,12 @@ def add_blocks(
     depth: Floats32,
     view: Viewpoint,
     rules: Rules,
+    horizon: Ints32,
 ) -> None:
-    """Add every block that has a voxel within the truncation of a tile's depths."""
+    """Add every block that has a voxel within the truncation of a tile's depths.
+
+    `horizon` gets each patch's greatest depth, negated.
+    """
     camera, rows, left, top = view.camera, view.pose.rows, column * TILE, row * TILE
     ray = project(rows, ray_at(camera, real(left) + (TILE - 1) / 2, real(top) + (TILE - 1) / 2))
     a, b = TILE / 2 / camera.fx, TILE / 2 / camera.fy
@@ -168,11 +180,13 @@ def add_blocks(
         abs(rows.v.x) * a + abs(rows.v.y) * b,
         abs(rows.w.x) * a + abs(rows.w.y) * b,
     )
-    done, deepest = 0.0, INFINITY
+    done, deepest, patch = 0.0, INFINITY, top // PATCH * _patches(camera.width) + left // PATCH
     while done < deepest:
         # Depths that are close together share a box, and those across an edge get their own.
         near, deepest = _span(depth, camera, left, top, done)
         done = min(deepest, near + 8.0)
+        if -int(deepest + 1.0) < horizon[patch]:
+            atomic_min(horizon, patch, -int(deepest + 1.0))
         if deepest > 0.0:
             start, end = max(near - rules.truncation, 0.0), done + rules.truncation
             p, q = step(view.pose.shift, ray, start), step(view.pose.shift, ray, end)
@@ -216,21 +230,27 @@ def _blocks_between(low: float, high: float, first: int, last: int) -> tuple[int
 
 @kernel()
 def list_visible(
-    index: int, table: Table, counters: Ints, view: Viewpoint, far: float, visible: Ints32
+    index: int,
+    table: Table,
+    counters: Ints,
+    view: Viewpoint,
+    rules: Rules,
+    horizon: Ints32,
+    visible: Ints32,
 ) -> None:
-    """List the blocks in view: those that a frame sees through are updated as well."""
+    """List the blocks that are in view and not hidden, those that a frame sees through as well."""
     if 0 < index < table.size + counters[ADDED]:
-        camera, p = view.camera, block_centre(table, index, view)
-        across = _is_between(p.x, p.z, camera.fx, camera.cx, camera.width)
-        down = _is_between(p.y, p.z, camera.fy, camera.cy, camera.height)
-        if across & down & (p.z > -BLOCK_RADIUS) & (p.z < far + BLOCK_RADIUS):
+        centre, deepest = block_centre(table, index, view), 0
+        left, right, top, bottom = patches_under(view.camera, centre, BLOCK_RADIUS, PATCH)
+        for row in range(top, bottom):
+            for column in range(left, right):
+                deepest = max(-horizon[row * _patches(view.camera.width) + column], deepest)
+        if (deepest > 1) & (centre.z - BLOCK_RADIUS < real(deepest) + 2.0 * rules.truncation):
             visible[atomic_add(counters, VISIBLE, 1)] = index
 
 
-def _is_between(x: float, z: float, focal: float, centre: float, size: int) -> bool:
-    low, high = (-0.5 - centre) / focal, (real(size) - 0.5 - centre) / focal
-    past_low = x - low * z > -BLOCK_RADIUS * sqrt(1.0 + low * low)
-    return past_low & (x - high * z < BLOCK_RADIUS * sqrt(1.0 + high * high))
+def _patches(pixels: int) -> int:
+    return (pixels + PATCH - 1) // PATCH
 
 
 def _voxels_from(view: Viewpoint, first: Cell) -> tuple[Vec3, Vec3]:
@@ -239,14 +259,34 @@ def _voxels_from(view: Viewpoint, first: Cell) -> tuple[Vec3, Vec3]:
     return own, in_camera(view, own)
 
 
-def _in_front(view: Viewpoint, depth: Floats32, start: Vec3, k: int) -> tuple[Vec3, int, float]:
-    """Return the voxels from `k` on, their pixels, and their depth in front of those or -inf."""
-    rows = view.pose.rows
-    point = step(step(start, rows.v, real(k >> 3 & 7)), rows.w, real(k >> 6))
-    seen, x, y = pixel_of(view.camera, point)
-    pixel = int(y) * view.camera.width + int(x)
-    measured = depth[pixel]
-    return point, pixel, select(seen & (measured > 0.0), measured - point.z, -INFINITY)
+def _voxels_at(view: Viewpoint, start: Vec3, k: int) -> Vec3:
+    return step(step(start, view.pose.rows.v, real(k >> 3 & 7)), view.pose.rows.w, real(k >> 6))
+
+
+def _pixels_at(view: Viewpoint, start: Vec3, k: int) -> int:
+    """Return the pixels of the voxels from `k` on. The one past the last has no reading."""
+    camera = view.camera
+    seen, x, y = pixel_of(camera, _voxels_at(view, start, k))
+    return select(seen, int(y) * camera.width + int(x), camera.width * camera.height)
+
+
+def _fetch(view: Viewpoint, readings: Ints, start: Vec3, fetched: Ints) -> None:
+    """On the CPU, load all a block's readings one by one: that is faster than gathering lanes."""
+    if ON_CPU:
+        for k in range(0, VOXELS, LANES):
+            fetched[k + lane()] = _pixels_at(view, start, k)
+        for k in range(VOXELS):
+            fetched[k] = readings[fetched[k]]
+
+
+def _in_front(
+    view: Viewpoint, readings: Ints, fetched: Ints, start: Vec3, k: int
+) -> tuple[Vec3, float, float]:
+    """Return the voxels from `k` on, their pixels' facing, and their depth in front or -inf."""
+    point = _voxels_at(view, start, k)
+    reading = fetched[k + lane()] if ON_CPU else readings[_pixels_at(view, start, k)]
+    depth, facing = real(reading >> 16) * (1 / _STEPS), real(reading & 0xFFFF) * (1 / _STEPS) - 1.0
+    return point, facing, select(depth > 0.0, depth - point.z, -INFINITY)
 
 
 @kernel(team=True)
@@ -254,20 +294,21 @@ def fuse_block(
     index: int,
     field: Field,
     visible: Ints32,
-    depth: Floats32,
+    readings: Ints,
     view: Viewpoint,
     rules: Rules,
-    facings: Floats32,
 ) -> None:
     number, limit = int(visible[index]), rules.truncation
     own, start = _voxels_from(view, first_voxel(field.table, number, view.base))
     room = sub(vector_of(rules.extent.high), own)
+    fetched = thread_ints(VOXELS)
+    _fetch(view, readings, start, fetched)
     for k in range(0, VOXELS, LANES):
-        _, pixel, ahead = _in_front(view, depth, start, k)
+        _, facing, ahead = _in_front(view, readings, fetched, start, k)
         inside = (room.x >= 0.0) & (room.y >= real(k >> 3 & 7)) & (room.z >= real(k >> 6))
         wanted = inside & (ahead >= -2.0 * limit)
         if any_lane(wanted):
-            facing, voxel = facings[pixel], number * VOXELS + k + lane()
+            voxel = number * VOXELS + k + lane()
             new, weight = min(max(ahead * abs(facing), -limit), limit), field.weights[voxel]
             # Behind a slanted surface the band is longer, to be as thick as a cube of voxels.
             wanted &= ((ahead >= -limit) | (new >= -1.8)) & ((new < limit) | (facing > 0.0))
@@ -297,15 +338,17 @@ def paint_block(
     index: int,
     field: Field,
     visible: Ints32,
-    depth: Floats32,
+    readings: Ints,
     view: Viewpoint,
     rules: Rules,
     picture: Picture,
 ) -> None:
     number, values = int(visible[index]), picture.values
     start = _voxels_from(view, first_voxel(field.table, number, view.base))[1]
+    fetched = thread_ints(VOXELS)
+    _fetch(view, readings, start, fetched)
     for k in range(0, VOXELS, LANES):
-        point, _, ahead = _in_front(view, depth, start, k)
+        point, _, ahead = _in_front(view, readings, fetched, start, k)
         near = abs(ahead) <= rules.truncation
         if any_lane(near):
             # The colour is that of the surface point which the voxel's own pixel shows.

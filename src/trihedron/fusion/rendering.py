@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..geometry.pinhole import Motion, carried, ray_at
+from ..geometry.pinhole import Motion, carried, patches_under, ray_at
 from ..geometry.vectors import (
     Mat3,
     Vec3,
@@ -60,8 +60,7 @@ def bound_depths(index: int, table: Table, view: Viewpoint, spans: Ints32) -> No
     camera, p = view.camera, block_centre(table, index + 1, view)
     near, far = max(p.z - BLOCK_RADIUS - 1.0, 0.0), p.z + BLOCK_RADIUS + 1.0
     if 0.0 < far < FARTHEST:
-        left, right = _patches(p.x, near, far, camera.fx, camera.cx, camera.width)
-        top, bottom = _patches(p.y, near, far, camera.fy, camera.cy, camera.height)
+        left, right, top, bottom = patches_under(camera, p, BLOCK_RADIUS + 1.0, PATCH)
         start, end, columns = int(near), -1 - int(far), (camera.width + PATCH - 1) // PATCH
         for row in range(top, bottom):
             for patch in range(row * columns + left, row * columns + right):
@@ -69,21 +68,6 @@ def bound_depths(index: int, table: Table, view: Viewpoint, spans: Ints32) -> No
                     atomic_min(spans, 2 * patch, start)
                 if end < spans[2 * patch + 1]:
                     atomic_min(spans, 2 * patch + 1, end)
-
-
-def _patches(
-    x: float, near: float, far: float, focal: float, centre: float, size: int
-) -> tuple[int, int]:
-    a, b, closest = x - BLOCK_RADIUS - 1.0, x + BLOCK_RADIUS + 1.0, max(near, 1e-6)
-    low, high = (
-        min(a / closest, a / far) * focal + centre,
-        max(b / closest, b / far) * focal + centre,
-    )
-    first, last = (
-        int(min(max(low, 0.0), real(size + PATCH))),
-        int(max(min(high, real(size - 1)), -1.0)),
-    )
-    return first // PATCH, (last + PATCH) // PATCH
 
 
 def _first_crossing(
@@ -130,7 +114,7 @@ def _exit(block: int, x: float, along: float) -> float:
 
 
 class Canvas(NamedTuple):
-    """Images to fill. Depths are multiplied by `unit`, and normals turned from the lattice's axes."""
+    """Images to fill. Depths are multiplied by `unit`, and normals by `turn`."""
 
     depth: Floats32
     normals: Floats32

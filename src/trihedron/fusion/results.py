@@ -30,8 +30,8 @@ class Status(StrEnum):
 class Step:
     """A frame's pose, as a float64 NumPy array. That of a lost frame is the last one found.
 
-    `overlap` is the share of the frame's readings that the model covers, and `fitness` the share of
-    those that agree with it. `pixels` counts those that were fused.
+    `overlap` is the share of the frame's readings in the volume that the model covers, and
+    `fitness` the share of those that agree with it. `pixels` counts those that were fused.
     """
 
     world_from_camera: Array

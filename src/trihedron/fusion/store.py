@@ -76,7 +76,7 @@ class Store:
         return Contents(self.table.coordinates(), self.distances[used], self.weights[used], colors)
 
     def merge(self, other: Contents, source: Place, max_weight: float) -> None:
-        """Take the weighted mean with blocks, none of them repeated, whose voxels are at `source`."""
+        """Take the weighted mean with distinct blocks whose voxels are at `source`."""
         place, count, colored = self.place, len(other.blocks), other.colors is not None
         keys = place.take(moved(key_of(Cell(*other.blocks.T)), NUMPY, place), "int64")
         distances, weights = (

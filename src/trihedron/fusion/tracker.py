@@ -18,13 +18,13 @@ from .volume import Volume
 _MOST_PIXELS = 120_000
 """The finest level that is matched has no more than this."""
 _FEWEST_PIXELS = 900
-_MOST_NORMALS = 8_000
-_FEWEST_MATCHES = 50
+_MOST_RAYS, _MOST_NORMALS = 30_000, 8_000
+_FEWEST_MATCHES = 150
 _LEAST_OVERLAP, _LEAST_FITNESS = 0.2, 0.7
 _RESUMING_OVERLAP, _RESUMING_FITNESS = 0.5, 0.85
 _WEAKEST = 1e-3
 """A direction of motion is unseen if it changes the mean squared error by less than this."""
-_NOISY_DEPTH = 1.35
+_NOISY_DEPTH = 1.25
 """Metres beyond which a reading counts less and less."""
 _ALL = np.eye(6)
 
@@ -118,13 +118,13 @@ class Tracker:
             self._is_lost, self._saw_all = False, False
             return Step(start.copy(), Status.TRACKED, 1.0, 1.0, pixels)
 
-        levels = _pyramid(volume, frame, start)
+        levels, inside = _pyramid(volume, frame, start)
         starts = [start] if hint is None else [start, self.world_from_camera]
         if self._last_motion is not None:
             starts.append(self.world_from_camera @ self._last_motion)
         best = None
         for start in starts:
-            match = _Search(volume, frame.place, levels, start).run()
+            match = _Search(volume, frame.place, levels, start).run(inside)
             if self._is_credible(match, hint is not None) and (
                 not best or match.status == Status.TRACKED
             ):
@@ -143,7 +143,7 @@ class Tracker:
     def _is_credible(self, match: _Match, has_hint: bool) -> bool:
         if not self._is_lost or has_hint:
             return match.status != Status.LOST
-        # A lost camera may be anywhere, and one wall fits another: it must find the same view again.
+        # A lost camera may be anywhere, and one wall fits another: it must find the same view.
         allowed = [Status.TRACKED] if self._saw_all else [Status.TRACKED, Status.UNDERCONSTRAINED]
         return (
             match.status in allowed
@@ -152,10 +152,10 @@ class Tracker:
         )
 
 
-def _pyramid(volume: Volume, frame: Frame, pose: Matrix) -> list[_Level]:
-    """Return the levels to match, the finest first."""
+def _pyramid(volume: Volume, frame: Frame, pose: Matrix) -> tuple[list[_Level], float]:
+    """Return the levels to match, finest first, and that one's readings within the volume."""
     place, camera = frame.place, frame.camera
-    counters = place.empty((integration.COUNTERS,), "int64")
+    counters = place.zeros((integration.COUNTERS,), "int64")
     depth = volume._clean(frame, volume._lattice.viewpoint(camera, pose), counters)[0]
     given = _Level(depth, 0, camera.width, *vars(camera).values())
     levels = [_filtered(place, given, 2 if given.pixels > _MOST_PIXELS else 1)]
@@ -163,7 +163,8 @@ def _pyramid(volume: Volume, frame: Frame, pose: Matrix) -> list[_Level]:
         levels = [_filtered(place, levels[0], 2)]
     while len(levels) < 4 and levels[-1].pixels >= 4 * _FEWEST_PIXELS:
         levels.append(_filtered(place, levels[-1], 2))
-    return levels
+    inside = np.inf if volume.dims is None else int(counters[integration.USED])
+    return levels, inside * levels[0].pixels / given.pixels
 
 
 def _teams(place: Place, level: _Level) -> tuple[int, int]:
@@ -182,10 +183,10 @@ def _filtered(place: Place, fine: _Level, stride: int) -> _Level:
     return level
 
 
-def _model(volume: Volume, place: Place, finest: _Level, pose: Matrix) -> tuple[Any, ...]:
+def _model(volume: Volume, place: Place, drawn: _Level, pose: Matrix) -> tuple[Any, ...]:
     """Return the fields of a `Model`."""
-    depth = volume._render(Camera(*finest[3:]), pose, 1.0, _ALL[:3, :3])[0]
-    level, coarseness = finest._replace(values=depth, first=0, pitch=finest.width), 0
+    depth = volume._render(Camera(*drawn[3:]), pose, 1.0, _ALL[:3, :3])[0]
+    level, coarseness = drawn._replace(values=depth, first=0, pitch=drawn.width), 0
     while level.pixels > _MOST_NORMALS:
         level, coarseness = _filtered(place, level, 2), coarseness + 1
     level = level if coarseness else _filtered(place, level, 1)
@@ -193,7 +194,7 @@ def _model(volume: Volume, place: Place, finest: _Level, pose: Matrix) -> tuple[
     alignment.write_normals.launch(
         place, "float32", _teams(place, level), *level, normals, cost_ns=50.0
     )
-    return depth, *finest[3:], normals, coarseness, level.pitch
+    return depth, *drawn[3:], normals, coarseness, level.pitch
 
 
 class _Search:
@@ -201,11 +202,12 @@ class _Search:
 
     def __init__(self, volume: Volume, place: Place, levels: list[_Level], start: Matrix) -> None:
         self.place, self.levels, self.voxel = place, levels, volume.voxel
-        self.start, self.model = start, _model(volume, place, levels[0], start)
+        drawn = next((level for level in levels if level.pixels <= _MOST_RAYS), levels[-1])
+        self.start, self.model = start, _model(volume, place, drawn, start)
         self.rows = place.empty((levels[0].height, alignment.FIELDS), "float32")
         self.sums = np.zeros(alignment.FIELDS)
 
-    def run(self) -> _Match:
+    def run(self, inside: float) -> _Match:
         still = np.eye(4)
         motion = self._descend(_ROUGH, still, _ALL)
         seen = self._seen_twists(motion)
@@ -218,7 +220,10 @@ class _Search:
                 motion = self._descend(_ROUGH, still, seen)
         motion = self._descend(_FINE, motion, seen)
         readings, covered, agreeing = self.sums[alignment.READINGS :].tolist()
-        overlap, fitness = covered / max(readings, 1), agreeing / max(covered, 1)
+        overlap, fitness = (
+            min(covered / max(min(readings, inside), 1), 1.0),
+            agreeing / max(covered, 1),
+        )
         if motion is None or overlap < _LEAST_OVERLAP or fitness < _LEAST_FITNESS:
             return _Match(self.start, Status.LOST, overlap, fitness)
         motion[:3, 3] *= self.voxel
@@ -250,21 +255,20 @@ class _Search:
         return motion
 
     def _equations(self, stage: _Stage, motion: Matrix, twins: bool = False) -> Equations | None:
-        level = self.levels[min(stage.level, len(self.levels) - 1)]
-        width, height = level[3:5]
-        arguments = (
-            *level,
-            *self.model,
-            *motion_fields(motion),
+        """Return the equations of a stage's level or, if that has too few matches, a finer one."""
+        gates = (
             stage.reach,
             stage.knee,
             stage.cosine,
             (self.voxel / _NOISY_DEPTH) ** 2,
             int(twins),
-            self.rows,
         )
-        alignment.sum_row.launch(self.place, "float32", (height,), *arguments, cost_ns=8.0 * width)
-        self.sums = self.place.to_numpy(self.rows)[:height].sum(0, dtype=np.float64)
-        if self.sums[alignment.COVERED] < _FEWEST_MATCHES or not Equations.has_weight(self.sums):
-            return None
-        return Equations(self.sums)
+        rest = (*self.model, *motion_fields(motion), *gates, self.rows)
+        for level in self.levels[stage.level :: -1]:
+            alignment.sum_row.launch(
+                self.place, "float32", (level.height,), *level, *rest, cost_ns=8.0 * level.width
+            )
+            self.sums = self.place.to_numpy(self.rows)[: level.height].sum(0, dtype=np.float64)
+            if self.sums[alignment.COVERED] >= _FEWEST_MATCHES and Equations.has_weight(self.sums):
+                return Equations(self.sums)
+        return None

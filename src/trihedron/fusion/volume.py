@@ -47,11 +47,12 @@ _SETTINGS = (
 class Volume:
     """Depth frames, fused into voxels near the surfaces that they show. Lengths are in metres.
 
-    The volume grows as it needs to. With `dims` it ends after that many voxels along each axis, from
-    the corner that `world_from_volume` places. Each voxel holds its mean distance in front of the
-    surface, cut off at `truncation` (by default 5 voxels). A frame weighs 1, and the past at most
-    `max_weight`. Depths from `min_depth` to `max_depth` are used: by default from 10 voxels or 0.1 m,
-    whichever is less, to 500 voxels or 5 m, whichever is more.
+    The volume grows as it needs to. With `dims` it ends after that many voxels along each axis,
+    from the corner that `world_from_volume` places. Each voxel holds its mean distance in front of
+    the surface, cut off at `truncation` (by default 5 voxels). A frame weighs 1, or less where it
+    sees a surface at a slant, and the past at most `max_weight`. Depths from `min_depth` to
+    `max_depth` are used: by default from 10 voxels or 0.1 m, whichever is less, to 800 voxels or 5
+    m, whichever is more.
 
     The first frame chooses the device and the array library. With `device`, all arguments are moved
     there instead. One thread at a time may use a volume.
@@ -72,7 +73,7 @@ class Volume:
         voxel = positive("voxel", voxel)
         self._truncation = positive("truncation", 5 * voxel if truncation is None else truncation)
         self.min_depth = float(min(0.1, 10 * voxel) if min_depth is None else min_depth)
-        self.max_depth = float(max(5.0, 500 * voxel) if max_depth is None else max_depth)
+        self.max_depth = float(max(5.0, 800 * voxel) if max_depth is None else max_depth)
         self.max_weight = float(max_weight)
         if not 1 <= self._truncation / voxel <= 256:
             raise ValueError(
@@ -192,40 +193,44 @@ class Volume:
         if not self.blocks:
             self._lattice.settle(world_from_camera)
         view = self._lattice.viewpoint(camera, world_from_camera)
-        tiles = (-(-camera.height // integration.TILE), -(-camera.width // integration.TILE))
-        far = min((self.max_depth + self._truncation) / voxel, LONGEST)
+        tiles, patches = (
+            (-(-camera.height // n), -(-camera.width // n))
+            for n in (integration.TILE, integration.PATCH)
+        )
+        teams = (camera.height, -(-camera.width // value_on(place.target, LANES)))
+        readings, horizon = (
+            place.empty((camera.height * camera.width + 1,), "int64"),
+            place.zeros(patches, "int32"),
+        )
         arguments: list[Any] = []
-        facings = place.empty((camera.height, camera.width), "float32")
 
         def add_blocks(counters: Array) -> None:
-            table, capacity = store.table.fields(), len(store.table.cells)
+            table, capacity = (*store.table.fields(), counters), len(store.table.cells)
             (depth, rules), visible = (
                 self._clean(frame, view, counters),
                 place.empty((capacity,), "int32"),
             )
+            shared = (*view, *rules, horizon)
             integration.add_blocks.launch(
-                place, "float32", tiles, *table, counters, depth, *view, *rules, cost_ns=60.0
+                place, "float32", tiles, *table, depth, *shared, cost_ns=60.0
             )
             integration.list_visible.launch(
-                place, "float32", (capacity,), *table, counters, *view, far, visible
+                place, "float32", (capacity,), *table, *shared, visible, cost_ns=15.0
             )
-            arguments[:] = [visible, depth, *view, *rules]
+            integration.pack_readings.launch(
+                place, "float32", teams, depth, *view[:6], readings, cost_ns=15.0
+            )
+            arguments[:] = [visible, readings, *view, *rules]
 
         counts = store.extend(add_blocks, integration.COUNTERS, frame.picture is not None)
         self._check_unit(frame, counts)
         self._is_placed, self._readings = True, self._readings + counts[integration.READINGS]
-        shape, field = (counts[integration.VISIBLE],), store.fields()
-        teams = (camera.height, -(-camera.width // value_on(place.target, LANES)))
-        integration.measure_facing.launch(
-            place, "float32", teams, arguments[1], *view[:6], facings, cost_ns=15.0
-        )
-        integration.fuse_block.launch(
-            place, "float32", shape, *field, *arguments, facings, cost_ns=1000.0
-        )
+        shape, arguments[:0] = (counts[integration.VISIBLE],), store.fields()
+        integration.fuse_block.launch(place, "float32", shape, *arguments, cost_ns=800.0)
         if frame.picture:
             picture = (*frame.picture[:-3], *(x / voxel for x in frame.picture[-3:]))
             integration.paint_block.launch(
-                place, "float32", shape, *field, *arguments, *picture, cost_ns=2000.0
+                place, "float32", shape, *arguments, *picture, cost_ns=2000.0
             )
         return counts[integration.USED]
 

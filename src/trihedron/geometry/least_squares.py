@@ -129,7 +129,7 @@ class Equations:
             return np.eye(6)
         lengths = np.repeat([[self.reach], [1.0]], 3, axis=0)
         basis: Matrix = np.linalg.svd(lengths * (about_centre @ twists[:, :unseen]))[0]
-        return basis[:, unseen:] * self.reach / lengths
+        return np.asarray(basis[:, unseen:] * self.reach / lengths)
 
     def solve(self, seen: Matrix) -> Matrix:
         """Return the best twist in the span of some columns."""

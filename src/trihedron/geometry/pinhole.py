@@ -36,7 +36,7 @@ def ray_at(camera: Pinhole, x: float, y: float) -> Vec3:
 
 
 def pixel_of(camera: Pinhole, point: Vec3) -> tuple[bool, float, float]:
-    """Return whether a point is in view, and its nearest pixel's column and row, or else 0 and 0."""
+    """Return whether a point is in view, and its nearest pixel's column and row, or zeros."""
     pace = reciprocal(point.z)
     x, y = (
         rint(point.x * pace * camera.fx + camera.cx),
@@ -50,3 +50,32 @@ def pixel_of(camera: Pinhole, point: Vec3) -> tuple[bool, float, float]:
         & (y < real(camera.height))
     )
     return seen, select(seen, x, 0.0), select(seen, y, 0.0)
+
+
+def patches_under(
+    camera: Pinhole, centre: Vec3, radius: float, side: int
+) -> tuple[int, int, int, int]:
+    """Return the ranges of columns and rows of square patches that a ball's image may touch."""
+    near, far = max(centre.z - radius, 1e-6 * radius), max(centre.z + radius, 1e-6 * radius)
+    left, right = _span(centre.x, radius, near, far, camera.fx, camera.cx, camera.width, side)
+    top, bottom = _span(centre.y, radius, near, far, camera.fy, camera.cy, camera.height, side)
+    return left, right, top, bottom if (centre.z > -radius) & (left < right) else top
+
+
+def _span(
+    x: float,
+    radius: float,
+    near: float,
+    far: float,
+    focal: float,
+    middle: float,
+    size: int,
+    side: int,
+) -> tuple[int, int]:
+    a, b = (x - radius) * focal, (x + radius) * focal
+    low, high = min(a / near, a / far) + middle, max(b / near, b / far) + middle + 0.5
+    first, last = (
+        int(min(max(low, 0.0), real(size + side))),
+        int(max(min(high, real(size - 1)), -1.0)),
+    )
+    return first // side, (last + side) // side

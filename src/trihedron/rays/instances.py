@@ -61,7 +61,7 @@ class Instances:
         self._refits_left = 0  # poses are often placeholders until the first update
 
     def _put(self, array: Array, element: Element) -> Array:
-        return self.place.take(self.place.adopt(array), element)
+        return self.place.take(self.place.upload(array), element)
 
     def move(self, poses: Array) -> None:
         """Place the instances by a float64 working array of poses, and update the trees."""

@@ -116,7 +116,7 @@ def moved(array: Array, source: Place, goal: Place) -> Array:
         return source.view(array)
     if source.gpu == goal.gpu:
         return goal.share(source.view(array))
-    return goal.view(goal.adopt(source.to_numpy(array)))
+    return goal.upload(source.to_numpy(array))
 
 
 def place_on(device: str, like: Place) -> Place:

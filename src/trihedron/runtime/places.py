@@ -54,6 +54,10 @@ class Place:
         array = np.asarray(array, element, order="C")
         return array if array.flags.aligned else array.copy()
 
+    def upload(self, array: Array) -> Array:
+        """Return a NumPy array as a working array."""
+        return self.view(self.adopt(array))
+
     def share(self, array: Array) -> Array:
         """Return another library's array on this GPU as a working array, without a copy."""
         raise NotImplementedError
@@ -305,6 +309,9 @@ class JaxHost(Place):
     def adopt(self, array: Array) -> Array:
         return self.give(array) if isinstance(array, np.ndarray) else array
 
+    def upload(self, array: Array) -> Array:
+        return self.view(array)
+
     def give(self, array: Array) -> Array:
         jax = sys.modules["jax"]
         return jax.device_put(array, jax.devices("cpu")[0])
@@ -317,6 +324,9 @@ class JaxCuda(CuPy):
 
     def adopt(self, array: Array) -> Array:
         return self.give(super().adopt(array)) if isinstance(array, np.ndarray) else array
+
+    def upload(self, array: Array) -> Array:
+        return super().adopt(array)  # through JAX, 64-bit numbers might be cut to 32
 
     def to_numpy(self, array: Array) -> Array:
         return self.view(array).get()

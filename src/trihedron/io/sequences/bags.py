@@ -157,7 +157,7 @@ def read_bag(path: Path, options: Options) -> Sequence:
 
 
 def _paired(bag: Any, topic: str, color: str | None) -> Iterator[tuple[Any, Any]]:
-    """Yield each depth message with the colour message of its time, which may come before or after."""
+    """Yield each depth message with the colour message of its time, which may come later."""
     depths: deque[Any] = deque()
     pictures: deque[Any] = deque(maxlen=2 * _HELD)
 

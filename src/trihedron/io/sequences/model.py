@@ -24,7 +24,7 @@ class Options(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Float32 depth in metres with 0 for no reading, and uint8 RGB. Either is None if it is missing.
+    """Float32 depth in metres with 0 for no reading, and uint8 RGB. A missing one is None.
 
     `problem` says what could not be read. `time` is in seconds, or else the frame's number.
     """
