@@ -49,7 +49,7 @@ def with_plane(
     own_lever = cross(point, own)
     return Sums(
         _with_outer(sums.turning, own_lever, lever),
-        _with_outer(sums.mixed, own_lever, normal),
+        _with_outer(_with_outer(sums.mixed, scale(own_lever, 0.5), normal), scale(lever, 0.5), own),
         _with_outer(sums.moving, own, normal),
         step(sums.turning_error, own_lever, error),
         step(sums.moving_error, own, error),
