@@ -35,6 +35,19 @@ class Viewpoint(NamedTuple):
     pose: Motion
 
 
+class Extent(NamedTuple):
+    """The first and last voxels of the volume."""
+
+    low: Cell
+    high: Cell
+
+
+class Rules(NamedTuple):
+    truncation: float
+    max_weight: float
+    extent: Extent
+
+
 class Sample(NamedTuple):
     """The interpolated distance, which is NaN next to an unseen voxel, and its gradient."""
 

@@ -24,7 +24,7 @@ from ..runtime.arrays import (
 )
 from ..runtime.lang import LANES, value_on
 from ..spatial.hashing import REACH
-from . import integration
+from . import blocks, integration, readings
 from .archive import read_state, write_state
 from .frames import Frame, check_device, checked_camera, positive
 from .lattice import LONGEST, Lattice, Matrix, motion_fields
@@ -180,10 +180,10 @@ class Volume:
             min(self.max_depth / voxel * (1 + 1e-6), LONGEST / 4),
         )
         depths = (frame.depth, *frame.mask, 1 / (frame.units_per_metre * voxel), *limits)
-        margin = integration.SPAN * camera.width + 64
+        margin = readings.SPAN * camera.width + 64
         out = place.empty((camera.height * camera.width + 2 * margin,), "float32")[margin:]
         arguments = (*depths, *view, *rules, counters, out)
-        integration.clean_depth.launch(
+        readings.clean_depth.launch(
             place, "float32", (camera.height,), *arguments, cost_ns=camera.width
         )
         return out, rules
@@ -194,11 +194,10 @@ class Volume:
             self._lattice.settle(world_from_camera)
         view = self._lattice.viewpoint(camera, world_from_camera)
         tiles, patches = (
-            (-(-camera.height // n), -(-camera.width // n))
-            for n in (integration.TILE, integration.PATCH)
+            (-(-camera.height // n), -(-camera.width // n)) for n in (blocks.TILE, blocks.PATCH)
         )
         teams = (camera.height, -(-camera.width // value_on(place.target, LANES)))
-        readings, horizon = (
+        packed, horizon = (
             place.empty((camera.height * camera.width + 1,), "int64"),
             place.zeros(patches, "int32"),
         )
@@ -211,31 +210,29 @@ class Volume:
                 place.empty((capacity,), "int32"),
             )
             shared = (*view, *rules, horizon)
-            integration.add_blocks.launch(
-                place, "float32", tiles, *table, depth, *shared, cost_ns=60.0
-            )
-            integration.list_visible.launch(
+            blocks.add_blocks.launch(place, "float32", tiles, *table, depth, *shared, cost_ns=60.0)
+            blocks.list_visible.launch(
                 place, "float32", (capacity,), *table, *shared, visible, cost_ns=15.0
             )
-            integration.pack_readings.launch(
-                place, "float32", teams, depth, *view[:6], readings, cost_ns=15.0
+            readings.pack_readings.launch(
+                place, "float32", teams, depth, *view[:6], packed, cost_ns=15.0
             )
-            arguments[:] = [visible, readings, *view, *rules]
+            arguments[:] = [visible, packed, *view, *rules]
 
-        counts = store.extend(add_blocks, integration.COUNTERS, frame.picture is not None)
+        counts = store.extend(add_blocks, readings.COUNTERS, frame.picture is not None)
         self._check_unit(frame, counts)
-        self._is_placed, self._readings = True, self._readings + counts[integration.READINGS]
-        shape, arguments[:0] = (counts[integration.VISIBLE],), store.fields()
+        self._is_placed, self._readings = True, self._readings + counts[readings.READINGS]
+        shape, arguments[:0] = (counts[readings.VISIBLE],), store.fields()
         integration.fuse_block.launch(place, "float32", shape, *arguments, cost_ns=800.0)
         if frame.picture:
             picture = (*frame.picture[:-3], *(x / voxel for x in frame.picture[-3:]))
             integration.paint_block.launch(
                 place, "float32", shape, *arguments, *picture, cost_ns=2000.0
             )
-        return counts[integration.USED]
+        return counts[readings.USED]
 
     def _check_unit(self, frame: Frame, counts: list[int]) -> None:
-        if counts[integration.READINGS] and not counts[integration.PLAUSIBLE] and not self.blocks:
+        if counts[readings.READINGS] and not counts[readings.PLAUSIBLE] and not self.blocks:
             raise ValueError(
                 f"depth is in the wrong unit: at {frame.units_per_metre:g} units per metre, "
                 "all of it is "
@@ -360,12 +357,12 @@ class Volume:
     def _absorb(self, contents: Contents, anchor: tuple[int, ...], source: Place) -> None:
         if not self.blocks:
             self._lattice.anchor = anchor
-        blocks = contents.blocks + np.subtract(anchor, self._lattice.anchor)
-        if len(blocks) and not -REACH + 2 <= blocks.min() <= blocks.max() < REACH - 2:
+        cells = contents.blocks + np.subtract(anchor, self._lattice.anchor)
+        if len(cells) and not -REACH + 2 <= cells.min() <= cells.max() < REACH - 2:
             raise ValueError(
                 f"the blocks are more than {8 * REACH * self.voxel:,.0f} m from the volume's first"
             )
-        self._store.merge(contents._replace(blocks=blocks), source, min(self.max_weight, 2.0**24))
+        self._store.merge(contents._replace(blocks=cells), source, min(self.max_weight, 2.0**24))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the volume, so that the file is either whole or as it was."""

@@ -171,6 +171,8 @@ def _tum(folder: Path) -> _Found | None:
         entries.append(
             _Entry(time, depth, color if delay <= _COLOR_DELAY else None, timeline.at(time))
         )
+    if not entries:
+        raise ValueError(f"{index}: it lists no images")
     labels = " ".join(
         [*(_text(path)[:300] for path in (index, truth) if path), folder.resolve().name]
     )

@@ -1,5 +1,6 @@
 """A sequence and its frames, whatever they were recorded in."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from collections.abc import Sequence as Numbers
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 from ...geometry.camera import Camera
 
 Image = NDArray[Any]
-_DECODERS, _AHEAD = 4, 8
+_DECODERS = min(os.cpu_count() or 1, 12)
+_AHEAD = 2 * _DECODERS + 4
 
 
 class Options(NamedTuple):
