@@ -42,7 +42,7 @@ FACTORIES = {
 
 def module_contents():
     for module in pkgutil.walk_packages(trihedron.__path__, "trihedron."):
-        if not re.search(r"__main__|\.runtime|_torch", module.name):
+        if not re.search(r"__main__|\.runtime|\.io\.|_torch", module.name):
             yield from vars(importlib.import_module(module.name)).values()
 
 

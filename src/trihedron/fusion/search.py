@@ -14,9 +14,11 @@ from .volume import Volume
 
 _FEWEST_MATCHES = 150
 _LEAST_OVERLAP, _LEAST_FITNESS = 0.2, 0.7
+_LEAST_TRACE = 2 + 2 * np.cos(np.radians(30))
+"""A search that turns farther has slid off to some other surface that happens to fit."""
 _WEAKEST = 1e-3
 """A direction of motion is unseen if it changes the mean squared error by less than this."""
-_NOISY_DEPTH = 1.25
+_NOISY_DEPTH = 1.55
 """Metres beyond which a reading counts less and less."""
 _ALL = np.eye(6)
 
@@ -33,7 +35,7 @@ class _Stage(NamedTuple):
 
 
 _ROUGH = (_Stage(3, 10, 0.3, 0.05, 0.5, 3e-3), _Stage(2, 8, 0.12, 0.012, 0.7, 6e-4))
-_FINE = (_Stage(1, 6, 0.06, 0.005, 0.8, 2e-4), _Stage(0, 5, 0.04, 0.004, 0.8, 1e-4))
+_FINE = (_Stage(1, 6, 0.06, 0.005, 0.92, 2e-4), _Stage(0, 5, 0.04, 0.004, 0.92, 1e-4))
 
 
 class Match(NamedTuple):
@@ -72,7 +74,12 @@ class Search:
             min(covered / max(min(readings, inside), 1), 1.0),
             agreeing / max(covered, 1),
         )
-        if motion is None or overlap < _LEAST_OVERLAP or fitness < _LEAST_FITNESS:
+        if (
+            motion is None
+            or np.trace(motion) < _LEAST_TRACE
+            or overlap < _LEAST_OVERLAP
+            or fitness < _LEAST_FITNESS
+        ):
             return Match(self.start, Status.LOST, overlap, fitness)
         motion[:3, 3] *= self.voxel
         motion = self.start @ motion

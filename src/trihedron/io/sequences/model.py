@@ -1,6 +1,5 @@
 """A sequence and its frames, whatever they were recorded in."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from collections.abc import Sequence as Numbers
@@ -13,8 +12,7 @@ from numpy.typing import NDArray
 from ...geometry.camera import Camera
 
 Image = NDArray[Any]
-_DECODERS = min(os.cpu_count() or 1, 12)
-_AHEAD = 2 * _DECODERS + 4
+_DECODERS, _AHEAD = 4, 8
 
 
 class Options(NamedTuple):
