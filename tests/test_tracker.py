@@ -121,3 +121,29 @@ def test_a_volume_may_hold_only_a_little_of_the_view(device):
         moved = step.world_from_camera @ np.linalg.inv(at) @ [0.1, 0.1, 0.1, 1]
         assert step.status == "tracked"
         np.testing.assert_allclose(moved[:3], 0.1, atol=0.003)
+
+
+def test_small_things_on_a_large_floor_fix_the_pose(device):
+    camera = Camera(848, 480, 426, 426, 421, 238)
+    poses = [
+        rooms.looking([0.8 * np.cos(turn), 0.8 * np.sin(turn), 0.55]) for turn in np.arange(8) / 40
+    ]
+    balls = [([0.1, 0.15, 0.07], 0.07), ([-0.1, -0.1, 0.08], 0.08)]
+    depths = [
+        np.min(
+            [rooms.plane(at, [0, 0, 1], 0, camera)]
+            + [rooms.sphere(at, *ball, camera) for ball in balls],
+            axis=0,
+        )
+        for at in poses
+    ]
+    steps = follow(device, depths, poses[0], camera, 0.004)[1]
+    assert {step.status for step in steps} == {"tracked"}
+    np.testing.assert_allclose([step.world_from_camera for step in steps], poses, atol=0.005)
+
+
+def test_a_lens_that_warps_a_wall_does_not_fix_the_pose(device):
+    y, x = np.indices((CAMERA.height, CAMERA.width))
+    wall = 1.5 + 0.003 * np.sin(x / 15) * np.cos(y / 12)
+    steps = follow(device, [wall] * 4, None)[1]
+    assert {step.status for step in steps[1:]} == {"underconstrained"}

@@ -374,3 +374,9 @@ def test_frames_that_were_left_out_match_the_mesh(device, data):
     drawn = scene.depth(sequence.camera, [f.world_from_camera for f in frames[5::10]])[real > 0]
     assert (drawn > 0).mean() > 0.99
     assert np.median(abs(drawn - real[real > 0])[drawn > 0]) < 0.0084
+
+
+def test_near_depths_stay_fine_in_an_endless_range(device):
+    volume = fusion.Volume(0.01, max_depth=np.inf)
+    volume.integrate(device.put(np.full((CAMERA.height, CAMERA.width), 1.2345)), CAMERA, np.eye(4))
+    np.testing.assert_allclose(device.get(volume.mesh().vertices)[:, 2], 1.2345, atol=5e-5)

@@ -10,6 +10,7 @@ import typer
 from .. import __version__, boxes
 from ..runtime import cache, cpu, install
 from ..runtime.arrays import place_named
+from ..runtime.crew import thread_count
 from ..runtime.launch_check import AWKWARD_SHAPES, LaunchCheck
 from .output import printable
 
@@ -42,7 +43,7 @@ def doctor(
         if version := install.installed(package):
             _show(package, version)
 
-    healthy = _try("cpu", f"{cpu.processor()[1]}, {cpu.thread_count()} threads")
+    healthy = _try("cpu", f"{cpu.processor()[1]}, {thread_count()} threads")
     driver = install.driver_cuda()
     _show(
         "driver", f"supports CUDA {driver[0]}.{driver[1]}" if driver else "no NVIDIA driver found"

@@ -1,49 +1,102 @@
 """The kernels that find which blocks a frame adds, and which it changes."""
 
+from typing import NamedTuple
+
 from ..geometry.bounds import INFINITY
 from ..geometry.pinhole import Pinhole, patches_under, ray_at
 from ..geometry.vectors import Vec3, highest, lowest, project, step
 from ..runtime.kernel import kernel
 from ..runtime.lang import (
+    LANES,
+    THREADS,
     Floats32,
     Ints,
     Ints32,
     atomic_add,
     atomic_min,
+    int32,
+    lane,
+    per_target,
     real,
     rint,
     select,
+    spread,
+    sync_team,
+    team_reals,
+    thread,
 )
 from ..spatial.hashing import ADDED, Cell, Table, insert, key_of
 from .field import (
     BLOCK_RADIUS,
-    Extent,
     Rules,
     Viewpoint,
     block_centre,
 )
-from .readings import VISIBLE
+from .readings import VISIBLE, Readings, pack_readings
 
 TILE, PATCH = 4, 16
 """In pixels, the side of the square for which a thread adds blocks, and of one that hides them."""
 
 
-@kernel(rank=2)
+_COLUMNS = per_target(cpu=16 * TILE, cuda=32 * TILE)
+_SPANS = per_target(cpu=2 * 16 * TILE, cuda=2 * 32 * TILE)
+
+
+class _Box(NamedTuple):
+    """A range of blocks, with both ends."""
+
+    low: Cell
+    high: Cell
+
+
+@kernel(rank=2, team=True)
 def add_blocks(
     row: int,
-    column: int,
+    team: int,
     table: Table,
     counters: Ints,
     depth: Floats32,
     view: Viewpoint,
     rules: Rules,
     horizon: Ints32,
+    readings: Readings,
 ) -> None:
-    """Add every block that has a voxel within the truncation of a tile's depths.
+    """Write the readings of `LANES` tiles, and add the blocks within the truncation of them.
 
     `horizon` gets each patch's greatest depth, negated.
     """
-    camera, rows, left, top = view.camera, view.pose.rows, column * TILE, row * TILE
+    camera, top, first, spans = view.camera, row * TILE, team * _COLUMNS, team_reals(_SPANS)
+    for k in range(0, min(_COLUMNS, camera.width - first), LANES):
+        x, near, far = first + k + lane(), spread(INFINITY), spread(0.0)
+        for y in range(top, min(top + TILE, camera.height)):
+            pack_readings(depth, camera, x, y, readings)
+            own = select(x < camera.width, depth[y * camera.width + x], 0.0)
+            near, far = min(select(own > 0.0, own, INFINITY), near), max(own, far)
+        spans[k + lane()], spans[_COLUMNS + k + lane()] = near, far
+    sync_team()
+    last = _Box(Cell(0, 0, 0), Cell(-1, -1, -1))
+    for k in range(thread() * TILE, min(_COLUMNS, camera.width - first), THREADS * TILE):
+        left, nearest, deepest = first + k, INFINITY, 0.0
+        for column in range(k, k + TILE):
+            nearest = min(spans[column], nearest)
+            deepest = max(spans[_COLUMNS + column], deepest)
+        patch = top // PATCH * _patches(camera.width) + left // PATCH
+        if -int32(deepest + 1.0) < horizon[patch]:
+            atomic_min(horizon, patch, -int32(deepest + 1.0))
+        while nearest <= deepest:
+            # Depths that are close together share a box, and those across an edge get their own.
+            done = min(deepest, nearest + 8.0)
+            box = _box_of(view, rules, left, top, nearest, done)
+            if not _holds(last, box):
+                last = box
+                if not _add_box(table, counters, view.base, box):
+                    done = deepest
+            nearest = _next_depth(depth, camera, left, top, done) if done < deepest else INFINITY
+
+
+def _box_of(view: Viewpoint, rules: Rules, left: int, top: int, near: float, far: float) -> _Box:
+    """Return the blocks with a voxel within the truncation of a tile's depths."""
+    camera, rows = view.camera, view.pose.rows
     ray = project(rows, ray_at(camera, real(left) + (TILE - 1) / 2, real(top) + (TILE - 1) / 2))
     a, b = TILE / 2 / camera.fx, TILE / 2 / camera.fy
     fan = Vec3(
@@ -51,47 +104,44 @@ def add_blocks(
         abs(rows.v.x) * a + abs(rows.v.y) * b,
         abs(rows.w.x) * a + abs(rows.w.y) * b,
     )
-    done, deepest, patch = 0.0, INFINITY, top // PATCH * _patches(camera.width) + left // PATCH
-    while done < deepest:
-        # Depths that are close together share a box, and those across an edge get their own.
-        near, deepest = _span(depth, camera, left, top, done)
-        done = min(deepest, near + 8.0)
-        if -int(deepest + 1.0) < horizon[patch]:
-            atomic_min(horizon, patch, -int(deepest + 1.0))
-        if deepest > 0.0:
-            start, end = max(near - rules.truncation, 0.0), done + rules.truncation
-            p, q = step(view.pose.shift, ray, start), step(view.pose.shift, ray, end)
-            low, high = step(lowest(p, q), fan, -end), step(highest(p, q), fan, end)
-            if not _add_box(table, counters, view.base, rules.extent, low, high):
-                done = INFINITY
+    start, end = max(near - rules.truncation, 0.0), far + rules.truncation
+    p, q = step(view.pose.shift, ray, start), step(view.pose.shift, ray, end)
+    low, high = step(lowest(p, q), fan, -end), step(highest(p, q), fan, end)
+    extent = rules.extent
+    x0, x1 = _blocks_between(low.x, high.x, extent.low.x, extent.high.x)
+    y0, y1 = _blocks_between(low.y, high.y, extent.low.y, extent.high.y)
+    z0, z1 = _blocks_between(low.z, high.z, extent.low.z, extent.high.z)
+    return _Box(Cell(x0, y0, z0), Cell(x1, y1, z1))
 
 
-def _span(
-    depth: Floats32, camera: Pinhole, left: int, top: int, beyond: float
-) -> tuple[float, float]:
-    near, far = INFINITY, 0.0
+def _holds(outer: _Box, inner: _Box) -> bool:
+    return _at_most(outer.low, inner.low) & _at_most(inner.high, outer.high)
+
+
+def _at_most(a: Cell, b: Cell) -> bool:
+    return (a.x <= b.x) & (a.y <= b.y) & (a.z <= b.z)
+
+
+def _next_depth(depth: Floats32, camera: Pinhole, left: int, top: int, beyond: float) -> float:
+    near = INFINITY
     for y in range(TILE):
         row = min(top + y, camera.height - 1) * camera.width
         for x in range(TILE):
             own = depth[row + min(left + x, camera.width - 1)]
-            near, far = min(select(own > beyond, own, INFINITY), near), max(own, far)
-    return near, far
+            near = min(select(own > beyond, own, INFINITY), near)
+    return near
 
 
-def _add_box(
-    table: Table, counters: Ints, base: Cell, extent: Extent, low: Vec3, high: Vec3
-) -> bool:
-    x0, x1 = _blocks_between(low.x, high.x, extent.low.x, extent.high.x)
-    y0, y1 = _blocks_between(low.y, high.y, extent.low.y, extent.high.y)
-    z, z1 = _blocks_between(low.z, high.z, extent.low.z, extent.high.z)
-    x, y, has_room = x0, y0, True
-    while has_room & (x <= x1) & (y <= y1) & (z <= z1):
+def _add_box(table: Table, counters: Ints, base: Cell, box: _Box) -> bool:
+    low, high = box.low, box.high
+    x, y, z, has_room = low.x, low.y, low.z, True
+    while has_room & _at_most(Cell(x, y, z), high):
         has_room = insert(table, counters, key_of(Cell(base.x + x, base.y + y, base.z + z)))
         x += 1
-        if x > x1:
-            x, y = x0, y + 1
-            if y > y1:
-                y, z = y0, z + 1
+        if x > high.x:
+            x, y = low.x, y + 1
+            if y > high.y:
+                y, z = low.y, z + 1
     return has_room
 
 

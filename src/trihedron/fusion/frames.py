@@ -11,6 +11,8 @@ from ..runtime.arrays import HOST, NUMPY, Array, Place, locate, moved, precision
 from ..runtime.places import Element
 from .lattice import motion_fields
 
+_LONGEST_SIDE = 2**15
+
 
 class Frame:
     """`depth` holds float32 values of which `units_per_metre` make a metre."""
@@ -28,6 +30,11 @@ class Frame:
         color_from_depth: Array | None,
     ) -> None:
         self.place, self._moves, self.camera = place, moves, checked_camera("camera", camera)
+        if max(camera.width, camera.height) > _LONGEST_SIDE:
+            raise ValueError(
+                f"depth may be at most {_LONGEST_SIDE:,} pixels on a side, "
+                f"got {camera.width} x {camera.height}"
+            )
         source, depth = self._image("depth", depth, camera, [(), (1,)])
         precision_of("depth", depth.dtype)
         if units_per_metre is None:

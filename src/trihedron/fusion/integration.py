@@ -15,11 +15,12 @@ from ..runtime.lang import (
     Ints32,
     any_lane,
     lane,
+    per_target,
     real,
     reciprocal,
     select,
     store_if,
-    thread_ints,
+    team_ints32,
 )
 from ..spatial.hashing import Cell, cell_of, number_of
 from .field import (
@@ -33,15 +34,19 @@ from .field import (
     unpacked,
     vector_of,
 )
-from .readings import unpacked_reading
+from .readings import Readings, framed_pixel, in_frame, unpacked_reading
 
 _PASSING_WEIGHT = 1 / 64
 """The weight of seeing past an empty voxel, which says little of how near a surface is."""
 
 
+_ROWS = per_target(cpu=2.0, cuda=4.0)
+"""The rows of a block that a team covers at once."""
+
+
 def _voxels_from(view: Viewpoint, first: Cell) -> tuple[Vec3, Vec3]:
     """Return a block's first voxels, one to a lane, in the lattice and in the camera's frame."""
-    own = Vec3(real(first.x + (lane() & 7)), real(first.y + (lane() >> 3)), real(first.z))
+    own = add(vector_of(first), Vec3(real(lane() & 7), real(lane() >> 3), 0.0))
     return own, in_camera(view, own)
 
 
@@ -49,30 +54,26 @@ def _voxels_at(view: Viewpoint, start: Vec3, k: int) -> Vec3:
     return step(step(start, view.pose.rows.v, real(k >> 3 & 7)), view.pose.rows.w, real(k >> 6))
 
 
-def _pixels_at(view: Viewpoint, start: Vec3, k: int) -> int:
-    """Return the pixels of the voxels from `k` on. The one past the last has no reading."""
-    camera = view.camera
-    seen, x, y = pixel_of(camera, _voxels_at(view, start, k))
-    return select(seen, int(y) * camera.width + int(x), camera.width * camera.height)
-
-
-def _fetch(view: Viewpoint, readings: Ints, start: Vec3, fetched: Ints) -> None:
-    """On the CPU, load all a block's readings one by one: that is faster than gathering lanes."""
-    if ON_CPU:
-        for k in range(0, VOXELS, LANES):
-            fetched[k + lane()] = _pixels_at(view, start, k)
+def _fetch(view: Viewpoint, readings: Readings, start: Vec3, fetched: Ints32) -> None:
+    """Load the reading that each voxel of a block is seen in, or 0."""
+    camera, rows = view.camera, view.pose.rows
+    first, down = in_frame(camera, start), scale(in_frame(camera, rows.v), _ROWS)
+    deeper = in_frame(camera, rows.w)
+    for z in range(8):
+        point = step(first, deeper, real(z))
+        for k in range(0, 64, LANES):
+            pixel = framed_pixel(camera, point)
+            fetched[64 * z + k + lane()] = pixel if ON_CPU else readings.values[pixel]
+            point = add(point, down)
+    if ON_CPU:  # one by one is faster than gathering lanes
         for k in range(VOXELS):
-            fetched[k] = readings[fetched[k]]
+            fetched[k] = readings.values[fetched[k]]
 
 
-def _in_front(
-    view: Viewpoint, readings: Ints, fetched: Ints, start: Vec3, k: int
-) -> tuple[Vec3, float, float]:
-    """Return the voxels from `k` on, their pixels' facing, and their depth in front or -inf."""
-    point = _voxels_at(view, start, k)
-    reading = fetched[k + lane()] if ON_CPU else readings[_pixels_at(view, start, k)]
-    depth, facing = unpacked_reading(reading)
-    return point, facing, select(depth > 0.0, depth - point.z, -INFINITY)
+def _in_front(readings: Readings, fetched: Ints32, k: int, z: float) -> tuple[float, float]:
+    """Return the facing that the voxels from `k` on have, and their depth in front or -inf."""
+    depth, facing = unpacked_reading(fetched[k + lane()], readings.step)
+    return facing, select(min(depth, z) > 0.0, depth - z, -INFINITY)
 
 
 @kernel(team=True)
@@ -80,34 +81,40 @@ def fuse_block(
     index: int,
     field: Field,
     visible: Ints32,
-    readings: Ints,
+    readings: Readings,
     view: Viewpoint,
     rules: Rules,
 ) -> None:
-    number, limit = int(visible[index]), rules.truncation
+    number, limit, rows = int(visible[index]), rules.truncation, view.pose.rows
     own, start = _voxels_from(view, first_voxel(field.table, number, view.base))
     room = sub(vector_of(rules.extent.high), own)
-    fetched = thread_ints(VOXELS)
+    fetched = team_ints32(VOXELS)
     _fetch(view, readings, start, fetched)
-    for k in range(0, VOXELS, LANES):
-        _, facing, ahead = _in_front(view, readings, fetched, start, k)
-        inside = (room.x >= 0.0) & (room.y >= real(k >> 3 & 7)) & (room.z >= real(k >> 6))
-        wanted = inside & (ahead >= -2.0 * limit)
-        if any_lane(wanted):
-            voxel = number * VOXELS + k + lane()
-            new, weight = min(max(ahead * abs(facing), -limit), limit), field.weights[voxel]
-            # Behind a slanted surface the band is longer, to be as thick as a cube of voxels.
-            wanted &= ((ahead >= -limit) | (new >= -1.8)) & ((new < limit) | (facing > 0.0))
-            old = select(weight > 0.0, field.distances[voxel], new)
-            passing = max(select(old < 0.0, min(weight * weight, 1.0), 0.0), _PASSING_WEIGHT)
-            added = select(new < limit, min(2.0 * facing * facing, 1.0), passing)
-            store_if(
-                wanted,
-                field.distances,
-                voxel,
-                old + (new - old) * added * reciprocal(weight + added),
-            )
-            store_if(wanted, field.weights, voxel, min(weight + added, rules.max_weight))
+    for z in range(8):
+        depth = select(min(room.x, room.z - real(z)) >= 0.0, start.z + rows.w.z * real(z), 0.0)
+        per_row = select(min(room.x, room.z - real(z)) >= 0.0, rows.v.z, 0.0)
+        for k in range(0, 64, LANES):
+            y = real(k >> 3)
+            facing, ahead = _in_front(readings, fetched, 64 * z + k, depth + per_row * y)
+            wanted = (room.y >= y) & (ahead >= -2.0 * limit)
+            if any_lane(wanted):
+                voxel = number * VOXELS + 64 * z + k + lane()
+                _blend(field, rules, voxel, wanted, ahead, facing)
+
+
+def _blend(
+    field: Field, rules: Rules, voxel: int, wanted: bool, ahead: float, facing: float
+) -> None:
+    limit, weight = rules.truncation, field.weights[voxel]
+    new = min(max(ahead * abs(facing), -limit), limit)
+    # Behind a slanted surface the band is longer, to be as thick as a cube of voxels.
+    wanted &= ((ahead >= -limit) | (new >= -1.8)) & ((new < limit) | (facing > 0.0))
+    old = select(weight > 0.0, field.distances[voxel], new)
+    passing = max(select(old < 0.0, min(weight * weight, 1.0), 0.0), _PASSING_WEIGHT)
+    added = select(new < limit, min(2.0 * facing * facing, 1.0), passing)
+    mean = old + (new - old) * added * reciprocal(weight + added)
+    store_if(wanted, field.distances, voxel, mean)
+    store_if(wanted, field.weights, voxel, min(weight + added, rules.max_weight))
 
 
 class Picture(NamedTuple):
@@ -124,17 +131,18 @@ def paint_block(
     index: int,
     field: Field,
     visible: Ints32,
-    readings: Ints,
+    readings: Readings,
     view: Viewpoint,
     rules: Rules,
     picture: Picture,
 ) -> None:
     number, values = int(visible[index]), picture.values
     start = _voxels_from(view, first_voxel(field.table, number, view.base))[1]
-    fetched = thread_ints(VOXELS)
+    fetched = team_ints32(VOXELS)
     _fetch(view, readings, start, fetched)
     for k in range(0, VOXELS, LANES):
-        point, _, ahead = _in_front(view, readings, fetched, start, k)
+        point = _voxels_at(view, start, k)
+        ahead = _in_front(readings, fetched, k, point.z)[1]
         near = abs(ahead) <= rules.truncation
         if any_lane(near):
             # The colour is that of the surface point which the voxel's own pixel shows.

@@ -11,8 +11,10 @@ from ..runtime.lang import (
     Bytes,
     Floats32,
     Ints,
+    Ints32,
     claim,
     count_lanes,
+    int32,
     lane,
     real,
     reciprocal,
@@ -28,13 +30,16 @@ from .field import (
     vector_of,
 )
 
-VISIBLE, READINGS, PLAUSIBLE, USED, COUNTERS = range(2, 7)
-"""The counters of a frame, which follow those of the table."""
+VISIBLE, READINGS, PLAUSIBLE, USED, COUNTERS = range(9, 14)
+"""The counters of a frame, a cache line after those of the table."""
 SPAN = 2
 """The pixels over which a surface's slope is measured."""
 
+DEPTH_STEPS = 2.0**23 - 1
+"""The most steps in a reading."""
+
 _NO_READING = 65535.0
-_STEPS = 2.0**14
+_FACING_STEPS = 127.0
 _LEAST_FACING = 0.05
 
 
@@ -47,6 +52,7 @@ class Depths(NamedTuple):
     unit: float
     near: float
     far: float
+    bounded: int
 
 
 def _is_within(extent: Extent, point: Vec3, margin: float) -> bool:
@@ -72,26 +78,37 @@ def clean_depth(
         depth = given * depths.unit
         in_range = is_reading & (depth >= depths.near) & (depth <= depths.far)
         store_if(x < width, out, y * width + x, select(in_range, depth, 0.0))
-        point = carried(view.pose, scale(ray_at(view.camera, real(x), real(y)), depth))
+        if depths.bounded:
+            point = carried(view.pose, scale(ray_at(view.camera, real(x), real(y)), depth))
+            in_range &= _is_within(rules.extent, point, rules.truncation)
         readings += count_lanes(is_reading)
         plausible += count_lanes(
             is_reading & (depth > 0.2 * depths.near) & (depth < 20.0 * depths.far)
         )
-        used += count_lanes(in_range & _is_within(rules.extent, point, rules.truncation))
+        used += count_lanes(in_range)
     claim(counters, READINGS, readings)
     claim(counters, PLAUSIBLE, plausible)
     claim(counters, USED, used)
 
 
-@kernel(rank=2, team=True)
-def pack_readings(y: int, team: int, depth: Floats32, camera: Pinhole, out: Ints) -> None:
-    """Write each pixel's depth and facing as one number, so that a voxel needs only one load.
+class Readings(NamedTuple):
+    """Each pixel's depth and facing as one number, in a frame of zeros that is one pixel wide.
+
+    The high bits count steps of the depth's square root, so near depths are fine in any range.
+    """
+
+    values: Ints32
+    step: float
+
+
+def pack_readings(depth: Floats32, camera: Pinhole, x: int, y: int, out: Readings) -> None:
+    """Write the readings of some pixels in a row.
 
     The facing is how far from its surface a point is, for each unit of depth that it is in front.
     It is negative beside the outline of something nearer, which the pixel may cover in part.
     `depth` can be read for `SPAN` rows and a team before and after itself.
     """
-    x, width = team * LANES + lane(), camera.width
+    width = camera.width
     pixel = y * width + x
     own, ray = depth[pixel], ray_at(camera, real(x), real(y))
     left, right = (
@@ -106,10 +123,25 @@ def pack_readings(y: int, team: int, depth: Floats32, camera: Pinhole, out: Ints
     normal = Vec3(across, down, own + across * ray.x + down * ray.y)
     facing = max(own * reciprocal(sqrt(dot(normal, normal))), _LEAST_FACING)
     hidden = _hides(left, own) | _hides(right, own) | _hides(above, own) | _hides(below, own)
-    facing = rint((select(hidden, -facing, facing) + 1.0) * _STEPS)
-    store_if(x < width, out, pixel, int(own * _STEPS) << 16 | int(facing))
-    if y == 0:
-        out[width * camera.height] = 0
+    facing = rint((select(hidden, -facing, facing) + 1.0) * _FACING_STEPS)
+    # The facing will be read as part of a step, and so rounds it.
+    steps = min(rint(sqrt(own) * reciprocal(out.step) - facing * (1 / 256)), DEPTH_STEPS)
+    reading = select(own > 0.0, int32(steps) << 8 | int32(facing), 0)
+    store_if(x < width, out.values, (y + 1) * (width + 2) + 1 + x, reading)
+
+
+def in_frame(camera: Pinhole, point: Vec3) -> Vec3:
+    """Return homogeneous coordinates from the corner of a `Readings`' frame."""
+    x, y = camera.cx + 1.5, camera.cy + 1.5
+    return Vec3(point.x * camera.fx + point.z * x, point.y * camera.fy + point.z * y, point.z)
+
+
+def framed_pixel(camera: Pinhole, point: Vec3) -> int:
+    """Return the offset of a reading. A point outside the image gets one of the frame."""
+    pace = reciprocal(point.z)
+    x = min(max(point.x * pace, 0.0), real(camera.width + 1))
+    y = min(max(point.y * pace, 0.0), real(camera.height + 1))
+    return int32(int32(y) * (camera.width + 2) + int32(x))
 
 
 def _hides(other: float, own: float) -> bool:
@@ -126,6 +158,7 @@ def _gentler(before: float, own: float, after: float) -> float:
     return select(slope < INFINITY, slope * (1 / SPAN), 0.0)
 
 
-def unpacked_reading(reading: int) -> tuple[float, float]:
+def unpacked_reading(reading: int, step: float) -> tuple[float, float]:
     """Return a pixel's depth and facing."""
-    return real(reading >> 16) * (1 / _STEPS), real(reading & 0xFFFF) * (1 / _STEPS) - 1.0
+    root = real(int32(reading)) * (step * (1 / 256))
+    return root * root, real(int32(reading & 255)) * (1 / _FACING_STEPS) - 1.0

@@ -20,7 +20,8 @@ _WEAKEST = 1e-3
 """A direction of motion is unseen if it changes the mean squared error by less than this."""
 _NOISY_DEPTH = 1.55
 """Metres beyond which a reading counts less and less."""
-_ALL = np.eye(6)
+_FEWEST_VOTES, _EMPHASIS = 20, 30
+_ALL, _NO_PROBE = np.eye(6), (0,) * 19
 
 
 class _Stage(NamedTuple):
@@ -92,7 +93,16 @@ class Search:
 
     def _seen_twists(self, motion: Matrix | None) -> Matrix:
         equations = None if motion is None else self._equations(_ROUGH[-1], motion, twins=True)
-        return equations.seen_twists(_WEAKEST) if equations else _ALL
+        if motion is None or not equations:
+            return _ALL
+        weak, sums = equations.weak_twists(_WEAKEST), self.sums
+        if 0 < weak.shape[1] <= 3:
+            # A few small things on a large floor fix the pose, and a slightly warped wall does not.
+            probe = (1, *weak.T.ravel().tolist(), *_NO_PROBE[1 + weak.size :])
+            self._equations(_ROUGH[-1], motion, True, probe)
+            if self.sums[alignment.AGREEING] >= _FEWEST_VOTES:
+                equations = Equations(sums + _EMPHASIS * self.sums)
+        return equations.seen_twists(_WEAKEST)
 
     def _descend(
         self, stages: tuple[_Stage, ...], motion: Matrix | None, seen: Matrix
@@ -109,7 +119,13 @@ class Search:
                     break
         return motion
 
-    def _equations(self, stage: _Stage, motion: Matrix, twins: bool = False) -> Equations | None:
+    def _equations(
+        self,
+        stage: _Stage,
+        motion: Matrix,
+        twins: bool = False,
+        probe: tuple[float, ...] = _NO_PROBE,
+    ) -> Equations | None:
         """Return the equations of a stage's level or, if that has too few matches, a finer one."""
         gates = (
             stage.reach,
@@ -118,7 +134,7 @@ class Search:
             (self.voxel / _NOISY_DEPTH) ** 2,
             int(twins),
         )
-        rest = (*self.model, *motion_fields(motion), *gates, self.rows)
+        rest = (*self.model, *motion_fields(motion), *gates, *probe, self.rows)
         for level in self.levels[stage.level :: -1]:
             alignment.sum_row.launch(
                 self.place, "float32", (level.height,), *level, *rest, cost_ns=8.0 * level.width

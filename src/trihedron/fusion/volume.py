@@ -1,5 +1,6 @@
 """A sparse truncated signed-distance volume."""
 
+import math
 import operator
 import os
 from collections.abc import Sequence
@@ -94,6 +95,7 @@ class Volume:
         self._lattice = Lattice(voxel, placed, None if dims is None else _checked_dims(dims))
         self._store = Store(NUMPY if device is None else place_named(device))
         self._moves, self._is_placed, self._readings = device is not None, False, 0
+        self._framed: tuple[tuple[Place, int, int], Array] | None = None
 
     @property
     def voxel(self) -> float:
@@ -164,6 +166,9 @@ class Volume:
             store.merge(old.contents(), old.place, np.inf)
             self._store = store
 
+    def _farthest(self) -> float:
+        return min(self.max_depth / self.voxel * (1 + 1e-6), LONGEST / 4)
+
     def _clean(
         self, frame: Frame, view: list[Any], counters: Array
     ) -> tuple[Array, tuple[Any, ...]]:
@@ -175,10 +180,7 @@ class Volume:
             *self._lattice.extent(view),
         )
         # The margins keep in range a depth that is exactly on a limit.
-        limits = (
-            self.min_depth / voxel * (1 - 1e-6),
-            min(self.max_depth / voxel * (1 + 1e-6), LONGEST / 4),
-        )
+        limits = (self.min_depth / voxel * (1 - 1e-6), self._farthest(), self.dims is not None)
         depths = (frame.depth, *frame.mask, 1 / (frame.units_per_metre * voxel), *limits)
         margin = readings.SPAN * camera.width + 64
         out = place.empty((camera.height * camera.width + 2 * margin,), "float32")[margin:]
@@ -193,14 +195,13 @@ class Volume:
         if not self.blocks:
             self._lattice.settle(world_from_camera)
         view = self._lattice.viewpoint(camera, world_from_camera)
-        tiles, patches = (
-            (-(-camera.height // n), -(-camera.width // n)) for n in (blocks.TILE, blocks.PATCH)
-        )
-        teams = (camera.height, -(-camera.width // value_on(place.target, LANES)))
-        packed, horizon = (
-            place.empty((camera.height * camera.width + 1,), "int64"),
-            place.zeros(patches, "int32"),
-        )
+        height, width, lanes = camera.height, camera.width, value_on(place.target, LANES)
+        teams = (-(-height // blocks.TILE), -(-width // (blocks.TILE * lanes)))
+        horizon = place.zeros((-(-height // blocks.PATCH), -(-width // blocks.PATCH)), "int32")
+        step = math.sqrt(self._farthest()) / readings.DEPTH_STEPS
+        if self._framed is None or self._framed[0] != (place, height, width):
+            self._framed = (place, height, width), place.zeros((height + 2, width + 2), "int32")
+        packed = (self._framed[1], step)
         arguments: list[Any] = []
 
         def add_blocks(counters: Array) -> None:
@@ -210,14 +211,13 @@ class Volume:
                 place.empty((capacity,), "int32"),
             )
             shared = (*view, *rules, horizon)
-            blocks.add_blocks.launch(place, "float32", tiles, *table, depth, *shared, cost_ns=60.0)
+            blocks.add_blocks.launch(
+                place, "float32", teams, *table, depth, *shared, *packed, cost_ns=700.0
+            )
             blocks.list_visible.launch(
                 place, "float32", (capacity,), *table, *shared, visible, cost_ns=15.0
             )
-            readings.pack_readings.launch(
-                place, "float32", teams, depth, *view[:6], packed, cost_ns=15.0
-            )
-            arguments[:] = [visible, packed, *view, *rules]
+            arguments[:] = [visible, *packed, *view, *rules]
 
         counts = store.extend(add_blocks, readings.COUNTERS, frame.picture is not None)
         self._check_unit(frame, counts)

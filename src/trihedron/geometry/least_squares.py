@@ -110,11 +110,10 @@ class Equations:
     def has_weight(sums: NDArray[Any]) -> bool:
         return bool(sums[33] > 0)
 
-    def seen_twists(self, least: float) -> Matrix:
-        """Return columns that span the twists which the points constrain.
+    def weak_twists(self, least: float) -> Matrix:
+        """Return columns that span the twists which the points do not constrain.
 
-        A twist is unseen if, for each unit that it moves the points, their mean squared error grows
-        by less than `least`. The columns hold none of it, as measured at the frame's origin.
+        For each unit that such a twist moves them, their mean squared error grows by under `least`.
         """
         radius = math.sqrt(max(self.reach**2 - self.centre @ self.centre, 1e-6 * self.reach**2))
         about_centre = np.eye(6)
@@ -124,11 +123,15 @@ class Equations:
         )
         hessian = about_centre.T @ self.hessian @ about_centre
         strengths, twists = np.linalg.eigh((hessian + hessian.T) / 2)
-        unseen = int((strengths < least).sum())
-        if not unseen:
+        return np.asarray(about_centre @ twists[:, strengths < least])
+
+    def seen_twists(self, least: float) -> Matrix:
+        """Return columns that hold none of the weak twists, as measured at the frame's origin."""
+        weak = self.weak_twists(least)
+        if not (unseen := weak.shape[1]):
             return np.eye(6)
         lengths = np.repeat([[self.reach], [1.0]], 3, axis=0)
-        basis: Matrix = np.linalg.svd(lengths * (about_centre @ twists[:, :unseen]))[0]
+        basis: Matrix = np.linalg.svd(lengths * weak)[0]
         return np.asarray(basis[:, unseen:] * self.reach / lengths)
 
     def solve(self, seen: Matrix) -> Matrix:

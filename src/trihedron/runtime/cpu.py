@@ -3,57 +3,41 @@
 A warm start needs only LLVM's loader: Numba is imported when something must be compiled.
 """
 
-import contextlib
 import ctypes
 import importlib
 import os
+import struct
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 import llvmlite.binding as llvm
-import numpy as np
 
 from . import cache as disk
-from .arrays import Place
+from .arrays import NUMPY, Place
 from .binding import is_foreign
+from .crew import Crew, play_role, thread_count
 from .kernel import Kernel
 from .lang import Variant
 
 ENTRY = "trihedron_entry"
 _CHUNK_NS = 20_000
 """Work that a thread claims at a time."""
-_THREAD_NS = 60_000
+_THREAD_NS = 40_000
 """Work that pays for waking one more thread."""
 _TURNS = 2_000
 """Chunks that the calling thread runs before it lets Python handle Ctrl-C."""
-_FOREVER = 2**62
 
 
 @cache
-def thread_count() -> int:
-    """Return `TRIHEDRON_THREADS`, or else the number of cores that this process may use."""
-    chosen = os.environ.get("TRIHEDRON_THREADS")
-    if not chosen:
-        return (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
-    if not chosen.isdecimal() or int(chosen) < 1:
-        raise ValueError(f"TRIHEDRON_THREADS must be a positive integer, got {chosen!r}")
-    return int(chosen)
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_count() - 1, thread_name_prefix="trihedron")
+def _crew() -> Crew:
+    program = play_role.program(NUMPY, "float32")
+    return Crew(lambda *values: program.run(1, (1, *values), NUMPY, 1.0))
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_crew.cache_clear)
 
 
 @cache
@@ -88,32 +72,34 @@ class Program:
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
-        kinds = [
-            ctypes.c_void_p if is_buffer else np.ctypeslib.as_ctypes_type(np.dtype(element))
+        self._entry = self._engine.get_function_address(ENTRY)
+        self._loop = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64, ctypes.c_int64)(self._entry)
+        slots = "q" * (2 + kernel.rank) + "".join(
+            "Q" if is_buffer else "q" if element == "int64" else "d"
             for element, is_buffer in kernel.signature.elements(variant.real)
-        ]
-        # Numba's calling convention starts with places for the result and for an exception.
-        signature: list[Any] = [ctypes.c_void_p] * 3 + [ctypes.c_int64] * (2 + kernel.rank) + kinds
-        address = self._engine.get_function_address(ENTRY)
-        self._loop = ctypes.CFUNCTYPE(ctypes.c_int32, *signature)(address)
-        self._unused = (ctypes.c_int64 * 2)()
+        )
+        self._pack, self._job = struct.Struct("=" + slots).pack_into, ctypes.c_int64 * len(slots)
 
     def run(self, count: int, values: Sequence[float], place: Place, cost_ns: float) -> None:
         """Run every index, and return when all are done."""
-        claimed = (ctypes.c_int64 * 1)()
-        head = (self._unused, self._unused, claimed, max(1, int(_CHUNK_NS / cost_ns)))
-        threads = min(thread_count(), count, int(count * cost_ns / _THREAD_NS))
-        failed = 0
-        helpers: list[Future[int]] = []
+        job = self._job()
+        self._pack(job, 0, 0, max(1, int(_CHUNK_NS / cost_ns)), *values)
+        address, failed = ctypes.addressof(job), 0
+        helpers = min(thread_count(), count, int(count * cost_ns / _THREAD_NS)) - 1
+        # While another thread leads the crew, the cores are busy, and this one works alone.
+        crew = _crew() if helpers > 0 else None
+        crew = crew if crew and crew.lead.acquire(blocking=False) else None
         try:
-            with contextlib.suppress(RuntimeError):  # no new threads while Python shuts down
-                for _ in range(threads - 1):
-                    helpers.append(_pool().submit(self._loop, *head, _FOREVER, *values))
-            while claimed[0] < count and not failed:
-                failed = self._loop(*head, _TURNS, *values)
+            if crew:
+                crew.post(self._entry, job, helpers)
+            while job[0] < count and not failed:
+                failed = self._loop(address, _TURNS)
         finally:
-            if helpers:
-                claimed[0] = count
-                failed += sum(abs(helper.result()) for helper in helpers if not helper.cancel())
+            if crew:
+                job[0] = count
+                try:
+                    failed |= crew.close()
+                finally:
+                    crew.lead.release()
         if failed:
             raise RuntimeError("a kernel raised an exception")

@@ -1,10 +1,12 @@
 """Compile a kernel to an object file for this processor, through Numba."""
 
+from collections.abc import Sequence
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite import ir
 from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -73,15 +75,42 @@ def compile_kernel(kernel: Kernel, variant: Variant) -> bytes:
     compiled = loop.overloads[signature]
 
     module, machine = _link(compiled.library), target_machine()
+    module.link_in(_unpacking(compiled.fndesc.llvm_func_name, signature[3:]))
     module.data_layout = str(machine.target_data)
     for function in module.functions:
-        if function.name == compiled.fndesc.llvm_func_name:
-            function.name = ENTRY
-        elif not function.is_declaration:
+        if function.name != ENTRY and not function.is_declaration:
             function.linkage = "internal"
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    # Team kernels say what is to be a vector. A loop that they leave scalar is faster that way.
+    tuning.loop_vectorization = not kernel.team
+    passes = llvm.create_pass_builder(machine, tuning)
     passes.getModulePassManager().run(module, passes)
     return bytes(machine.emit_object(module))
+
+
+def _unpacking(loop: str, kinds: Sequence[Any]) -> Any:
+    """Return a module whose `ENTRY` takes a job's address and a number of turns.
+
+    A job has 8 bytes for each of the indices claimed, the chunk, the shape and the arguments.
+    """
+    module, word, pointer = ir.Module(), ir.IntType(64), ir.IntType(64).as_pointer()
+    entry = ir.Function(module, ir.FunctionType(ir.IntType(32), [word, word]), ENTRY)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    job = builder.inttoptr(entry.args[0], pointer)
+    # Numba's calling convention starts with places for the result and for an exception.
+    values = [builder.alloca(word), builder.alloca(word), job]
+    values += [builder.load(builder.gep(job, [word(1)])), entry.args[1]]
+    for slot, kind in enumerate(kinds, 2):
+        value = builder.load(builder.gep(job, [word(slot)]))
+        if isinstance(kind, types.CPointer):
+            value = builder.inttoptr(value, pointer)
+        elif isinstance(kind, types.Float):
+            value = builder.bitcast(value, ir.DoubleType())
+            value = builder.fptrunc(value, ir.FloatType()) if kind.bitwidth == 32 else value
+        values.append(value)
+    signature = ir.FunctionType(ir.IntType(32), [value.type for value in values])
+    builder.ret(builder.call(ir.Function(module, signature, loop), values))
+    return llvm.parse_assembly(str(module))
 
 
 class _Unlinked(JITCodeLibrary):

@@ -123,6 +123,7 @@ for _real in (types.float32, types.float64):
     _scratch(f"thread_reals_{_real}", _real)
     _scratch(f"team_reals_{_real}", _real)
 _conversion("int", types.int64)
+_conversion("int32", types.int32)
 _scratch("thread_ints", types.int64)
 _scratch("thread_ints32", types.int32)
 _scratch("team_ints32", types.int32)
@@ -261,6 +262,16 @@ def _atomic_replace(call: _Call) -> Any:
     address = call.builder.gep(call.values[0], [call.operand(1)])
     outcome = call.builder.cmpxchg(address, call.operand(2), call.operand(3), "monotonic")
     return call.builder.extract_value(outcome, 0)
+
+
+_implement("fence", _nothing)(lambda call: call.builder.fence("seq_cst"))
+
+
+@_implement("call_native", lambda *kinds: types.int64)
+def _call_native(call: _Call) -> Any:
+    address, *arguments = call.operands()
+    function = call.builder.inttoptr(address, ir.FunctionType(I32, [I64, I64]).as_pointer())
+    return call.builder.sext(call.builder.call(function, arguments), I64)
 
 
 @_implement("any_lane", lambda condition: types.boolean)

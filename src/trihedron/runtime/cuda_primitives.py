@@ -195,6 +195,9 @@ for _real in (types.float32, types.float64):
     _scratch(f"thread_reals_{_real}", _real, shared=False)
     _scratch(f"team_reals_{_real}", _real, shared=True)
 _conversion("int", types.int64)
+_implement("int32", lambda kind: types.int64)(
+    lambda call: arith.extsi(_integer(64), call.operand(0, types.int32))
+)
 _conversion("any_lane", types.boolean)
 _scratch("thread_ints", types.int64, shared=False)
 _scratch("thread_ints32", types.int32, shared=False)

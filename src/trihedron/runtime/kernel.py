@@ -83,7 +83,7 @@ class Kernel:
                 f"{self.name} takes {self.rank} dimensions and {self._arity} arguments, "
                 f"got {len(shape)} and {len(arguments)}"
             )
-        program = self._programs.get((place.gpu, precision)) or self._load(place, precision)
+        program = self._programs.get((place.gpu, precision)) or self.program(place, precision)
         values = [*shape, *arguments]
         address = place.address
         for position in self._buffers:
@@ -105,7 +105,8 @@ class Kernel:
         ]
         return [fingerprint(self.body, variant), *layout]
 
-    def _load(self, place: "Place", precision: Precision) -> Program:
+    def program(self, place: "Place", precision: Precision) -> Program:
+        """Return the machine code for a device, from memory, the disk or the compiler."""
         with _compiling:
             key = (place.gpu, precision)
             if key not in self._programs:

@@ -125,6 +125,11 @@ def real(x: float) -> float:
 
 
 @primitive
+def int32(x: float) -> int:
+    """Like `int`, for `|x| < 2^31`. Converting to and from floats is faster at this width."""
+
+
+@primitive
 def product(a: Number, b: Number) -> Number:
     """Return `a * b`, rounded on its own: never fused into a neighbouring sum."""
 
@@ -248,6 +253,16 @@ def atomic_min(buffer: Buffer[int], offset: int, value: int) -> None:
 @primitive
 def atomic_replace(buffer: Ints, offset: int, expected: int, value: int) -> int:
     """Write one element indivisibly if it holds `expected`, and return what it held."""
+
+
+@primitive
+def fence() -> None:
+    """Keep all of this thread's earlier reads and writes before its later ones, on the CPU only."""
+
+
+@primitive
+def call_native(address: int, a: int, b: int) -> int:
+    """Call the machine code at an address, on the CPU only."""
 
 
 @primitive
