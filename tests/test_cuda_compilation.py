@@ -18,6 +18,7 @@ from trihedron.boxes import (
     suppression,
 )
 from trihedron.boxes.pairing import CUBOIDS, QUADRILATERALS, RECTANGLES, UPRIGHTS
+from trihedron.clouds import features, lists, nearest
 from trihedron.rays import casting
 from trihedron.runtime.kernel import Kernel, kernel
 from trihedron.runtime.lang import Reals, Variant
@@ -38,6 +39,7 @@ FACTORIES = {
     pair_search.pair_search_kernel: SEARCHES,
     containment.point_search_kernel: SEARCHES,
 }
+LIST_FACTORIES = [nearest.nearest_kernel, features.spacing_kernel]
 
 
 def module_contents():
@@ -50,6 +52,9 @@ KERNELS = {item.name: item for item in module_contents() if isinstance(item, Ker
     f"{factory.__name__}-{'hulls' if any(hulls) else family.name}": factory(family, *hulls)
     for factory, uses in FACTORIES.items()
     for family, *hulls in uses
+}
+KERNELS |= {
+    f"{make.__name__}-{size}": make(size) for make in LIST_FACTORIES for size in lists.CAPACITIES
 }
 KERNELS |= {f"{item.name}-{mode}": item for mode, pair in casting.KERNELS.items() for item in pair}
 
@@ -75,13 +80,15 @@ def test_no_factory_is_left_out():
         if getattr(item, "__name__", "").endswith("_kernel")
         if callable(item)
     }
-    assert found == set(FACTORIES)
+    assert found == {*FACTORIES, *LIST_FACTORIES}
 
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_kernel_compiles(name, dtype):
     ptx = ptx_of(KERNELS[name], dtype)
-    if dtype == "float32" and not re.search("hull|place_instance", name):
+    if dtype == "float32" and not re.search(
+        "hull|place_instance|write_voxel_keys|sum_run|average", name
+    ):
         assert stray_float64(ptx) == []
 
 

@@ -6,11 +6,13 @@ from typing import Annotated
 import typer
 
 from .. import __version__
+from .convert import convert
 from .doctor import doctor
 from .fuse import fuse
 from .iou import iou
 from .nms import nms
 from .output import printable
+from .register import register
 from .render import render
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -18,6 +20,8 @@ app.command()(iou)
 app.command()(nms)
 app.command()(render)
 app.command()(fuse)
+app.command()(register)
+app.command()(convert)
 app.command()(doctor)
 
 

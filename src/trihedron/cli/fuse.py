@@ -1,17 +1,14 @@
 """`trihedron fuse`."""
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .options import Device, check_output
+from .options import Device, check_output, numbers_in
 
 if TYPE_CHECKING:
     from ..fusion import Volume
-
-_MESHES = (".ply", ".obj", ".stl", ".off", ".glb")
 
 
 def fuse(
@@ -65,6 +62,7 @@ def fuse(
     """Fuse a depth sequence into a mesh. Ctrl-C stops early, and writes what was fused."""
     from ..geometry.poses import pose
     from ..io import read_sequence, write_mesh
+    from ..io.meshes import MESH_FORMATS
     from ..io.sequences.timeline import write_trajectory
     from .fusing import draw, fuse_frames, stopping_on_interrupt
     from .output import printable
@@ -80,16 +78,16 @@ def fuse(
         if path.is_file()
     ]
     for path, suffixes in (
-        (output, _MESHES),
+        (output, tuple(MESH_FORMATS)),
         (trajectory, (".txt",)),
         (preview, (".png",)),
         (save, (".npz",)),
     ):
         check_output(path, suffixes, *own)
-    corner = _numbers("--origin", origin, 3)
+    corner = numbers_in("--origin", origin, 3)
     settings = {
         "voxel": voxel,
-        "dims": _numbers("--dims", dims, 3, int),
+        "dims": numbers_in("--dims", dims, 3, int),
         "world_from_volume": corner and pose(corner),
         "truncation": truncation,
         "max_depth": max_depth,
@@ -102,7 +100,7 @@ def fuse(
         raise ValueError(f"--min-weight must be at most the maximum weight, {volume.max_weight:g}")
     frames = read_sequence(
         sequence,
-        intrinsics=_numbers("--intrinsics", intrinsics, 4),
+        intrinsics=numbers_in("--intrinsics", intrinsics, 4),
         units_per_metre=units_per_metre,
         topic=topic,
         frame=frame,
@@ -131,21 +129,6 @@ def fuse(
         print(f"{printable(str(output))}: {len(mesh.triangles):,} triangles")
     if preview:
         draw(preview, mesh, run.poses, device)
-
-
-def _numbers(option: str, text: str | None, count: int, kind: type = float) -> list[Any] | None:
-    if text is None:
-        return None
-    try:
-        values = [kind(word) for word in re.split(r"[,x\s]+", text.strip().lower())]
-    except ValueError:
-        values = []
-    if len(values) != count:
-        raise ValueError(
-            f"{option} takes {count} {'integers' if kind is int else 'numbers'} with commas "
-            f"between, got {text!r}"
-        )
-    return values
 
 
 def _volume(load: Path | None, device: str, settings: dict[str, Any]) -> "Volume":

@@ -2,9 +2,17 @@
 
 from typing import NamedTuple
 
-from ..geometry.least_squares import SUMS, no_sums, with_plane, write_sums, write_total
+from ..geometry.least_squares import (
+    SUMS,
+    Probe,
+    no_sums,
+    stands_up,
+    with_plane,
+    write_sums,
+    write_total,
+)
 from ..geometry.pinhole import Motion, Pinhole, carried, pixel_of, ray_at
-from ..geometry.vectors import Vec3, add, cross, dot, project, read, scale, sub, write
+from ..geometry.vectors import Vec3, cross, dot, project, read, scale, sub, write
 from ..runtime.kernel import kernel
 from ..runtime.lang import (
     LANES,
@@ -98,39 +106,6 @@ class Gates(NamedTuple):
     twins: int
 
 
-class Twist(NamedTuple):
-    turn: Vec3
-    move: Vec3
-
-
-class Probe(NamedTuple):
-    """If `active`, only points whose surface stands up to some weak twists are summed.
-
-    `agreeing` then counts those whose two normals agree on how, less twice those that do not.
-    """
-
-    active: int
-    first: Twist
-    second: Twist
-    third: Twist
-
-
-def _effect(twist: Twist, point: Vec3, normal: Vec3, twin: Vec3) -> Vec3:
-    """Return how far a twist moves a point along two normals, and how far in all, squared."""
-    moved = add(cross(twist.turn, point), twist.move)
-    return Vec3(dot(moved, normal), dot(moved, twin), dot(moved, moved))
-
-
-def _stands_up(probe: Probe, point: Vec3, normal: Vec3, twin: Vec3) -> tuple[bool, bool]:
-    a, b = _effect(probe.first, point, normal, twin), _effect(probe.second, point, normal, twin)
-    c = _effect(probe.third, point, normal, twin)
-    one, other = Vec3(a.x, b.x, c.x), Vec3(a.y, b.y, c.y)
-    least = _STEEP * (a.z + b.z + c.z)
-    return min(dot(one, one), dot(other, other)) > least, dot(one, other) > 0.0
-
-
-_STEEP = 0.04
-"""A surface stands up to a motion if this share of its square is along the normal."""
 _AGREEMENT = 0.012
 """A point agrees with the model if it is within this share of its depth, and half a voxel."""
 
@@ -191,7 +166,7 @@ def sum_row(
             )
             vote = select(matches & (miss < _AGREEMENT * own.z + 0.5), 1.0, 0.0)
             if probe.active:
-                stands, agrees = _stands_up(probe, point, normal, facing)
+                stands, agrees = stands_up(probe, point, normal, facing)
                 weight = select(stands, weight, 0.0)
                 vote = select(weight > 0.0, select(agrees, 1.0, -2.0), 0.0)
             sums = with_plane(

@@ -1,15 +1,15 @@
 """A frame's images, checked and brought to a volume's device."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from ..geometry.camera import Camera
+from ..geometry.camera import Camera, checked_camera
+from ..geometry.pinhole import motion_fields
 from ..geometry.poses import rigid
 from ..runtime.arrays import HOST, NUMPY, Array, Place, locate, moved, precision_of
+from ..runtime.checks import positive
 from ..runtime.places import Element
-from .lattice import motion_fields
 
 _LONGEST_SIDE = 2**15
 
@@ -95,15 +95,3 @@ def check_device(name: str, source: Place, home: Place, moves: bool) -> None:
             f"{name} must be on the volume's device, {home.device}, got {source}; "
             "a Volume made with device= moves its arguments"
         )
-
-
-def checked_camera(name: str, camera: Camera) -> Camera:
-    if not isinstance(camera, Camera):
-        raise TypeError(f"{name} must be a Camera, got {type(camera).__name__}")
-    return camera
-
-
-def positive(name: str, value: float) -> float:
-    if not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be positive and finite, got {value!r}")
-    return float(value)

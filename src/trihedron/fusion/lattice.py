@@ -15,12 +15,6 @@ LONGEST = 2**22
 """The most voxels along a bounded volume's side, and between a camera and what it sees."""
 
 
-def motion_fields(pose: Matrix) -> list[float]:
-    """Return the fields of a `Motion`."""
-    (a, b, c, x), (d, e, f, y), (g, h, i, z), _ = pose.tolist()
-    return [a, b, c, d, e, f, g, h, i, x, y, z]
-
-
 @dataclass
 class Lattice:
     """Voxel `(i, j, k)` has its centre at `voxel * (i + 0.5, j + 0.5, k + 0.5)` in the volume.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..geometry.mesh import Mesh
-from ..geometry.pinhole import Motion, carried
+from ..geometry.pinhole import Motion, carried, motion_fields
 from ..geometry.vectors import Vec3, absolute, dot, largest, project, scale, step, sub, write
 from ..runtime.arrays import NUMPY, Array, moved
 from ..runtime.kernel import kernel
@@ -36,7 +36,7 @@ from ..runtime.lang import (
 from ..spatial.hashing import Cell, cell_of, key_of, number_of
 from .cases import CASE_FIELDS, case_table
 from .field import VOXELS, Field, first_voxel, unpacked, vector_of, within_block
-from .lattice import Lattice, motion_fields
+from .lattice import Lattice
 from .rendering import GREY, write_color
 from .store import Store
 

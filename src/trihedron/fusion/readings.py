@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..geometry.bounds import INFINITY
-from ..geometry.pinhole import Pinhole, carried, ray_at
+from ..geometry.pinhole import Pinhole, carried, is_reading, ray_at
 from ..geometry.vectors import Vec3, dot, highest, scale, sub
 from ..runtime.kernel import kernel
 from ..runtime.lang import (
@@ -38,7 +38,6 @@ SPAN = 2
 DEPTH_STEPS = 2.0**23 - 1
 """The most steps in a reading."""
 
-_NO_READING = 65535.0
 _FACING_STEPS = 127.0
 _LEAST_FACING = 0.05
 
@@ -72,18 +71,18 @@ def clean_depth(
             given = depths.values[y * width + x]
         else:
             given = select(x < width, depths.values[y * width + min(x, width - 1)], 0.0)
-        is_reading = (given > 0.0) & (given < INFINITY) & (given != _NO_READING)
+        is_given = is_reading(given)
         if depths.masked:
-            is_reading &= depths.mask[y * width + min(x, width - 1)] != 0
+            is_given &= depths.mask[y * width + min(x, width - 1)] != 0
         depth = given * depths.unit
-        in_range = is_reading & (depth >= depths.near) & (depth <= depths.far)
+        in_range = is_given & (depth >= depths.near) & (depth <= depths.far)
         store_if(x < width, out, y * width + x, select(in_range, depth, 0.0))
         if depths.bounded:
             point = carried(view.pose, scale(ray_at(view.camera, real(x), real(y)), depth))
             in_range &= _is_within(rules.extent, point, rules.truncation)
-        readings += count_lanes(is_reading)
+        readings += count_lanes(is_given)
         plausible += count_lanes(
-            is_reading & (depth > 0.2 * depths.near) & (depth < 20.0 * depths.far)
+            is_given & (depth > 0.2 * depths.near) & (depth < 20.0 * depths.far)
         )
         used += count_lanes(in_range)
     claim(counters, READINGS, readings)

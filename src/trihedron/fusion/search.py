@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..geometry.least_squares import Equations, Matrix, motion_of
+from ..geometry.least_squares import NO_PROBE, Equations, Matrix, motion_of, surface_equations
+from ..geometry.pinhole import motion_fields
 from ..runtime.arrays import Place
 from . import alignment
-from .lattice import motion_fields
 from .pyramid import HeldLevel, model_at
 from .results import Status
 from .volume import Volume
@@ -16,12 +16,9 @@ _FEWEST_MATCHES = 150
 _LEAST_OVERLAP, _LEAST_FITNESS = 0.2, 0.7
 _LEAST_TRACE = 2 + 2 * np.cos(np.radians(30))
 """A search that turns farther has slid off to some other surface that happens to fit."""
-_WEAKEST = 1e-3
-"""A direction of motion is unseen if it changes the mean squared error by less than this."""
 _NOISY_DEPTH = 1.55
 """Metres beyond which a reading counts less and less."""
-_FEWEST_VOTES, _EMPHASIS = 20, 30
-_ALL, _NO_PROBE = np.eye(6), (0,) * 19
+_ALL = np.eye(6)
 
 
 class _Stage(NamedTuple):
@@ -92,17 +89,14 @@ class Search:
         )
 
     def _seen_twists(self, motion: Matrix | None) -> Matrix:
-        equations = None if motion is None else self._equations(_ROUGH[-1], motion, twins=True)
-        if motion is None or not equations:
+        if motion is None or not self._equations(_ROUGH[-1], motion, twins=True):
             return _ALL
-        weak, sums = equations.weak_twists(_WEAKEST), self.sums
-        if 0 < weak.shape[1] <= 3:
-            # A few small things on a large floor fix the pose, and a slightly warped wall does not.
-            probe = (1, *weak.T.ravel().tolist(), *_NO_PROBE[1 + weak.size :])
+
+        def probing(probe: tuple[float, ...]) -> tuple[Matrix, float]:
             self._equations(_ROUGH[-1], motion, True, probe)
-            if self.sums[alignment.AGREEING] >= _FEWEST_VOTES:
-                equations = Equations(sums + _EMPHASIS * self.sums)
-        return equations.seen_twists(_WEAKEST)
+            return self.sums, self.sums[alignment.AGREEING]
+
+        return surface_equations(self.sums, probing).seen_from_origin()
 
     def _descend(
         self, stages: tuple[_Stage, ...], motion: Matrix | None, seen: Matrix
@@ -124,7 +118,7 @@ class Search:
         stage: _Stage,
         motion: Matrix,
         twins: bool = False,
-        probe: tuple[float, ...] = _NO_PROBE,
+        probe: tuple[float, ...] = NO_PROBE,
     ) -> Equations | None:
         """Return the equations of a stage's level or, if that has too few matches, a finer one."""
         gates = (

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from ..geometry.camera import Camera
+from ..geometry.camera import Camera, checked_camera
 from ..geometry.least_squares import Matrix
 from ..geometry.poses import inverse, rigid
 from ..runtime.arrays import Array
-from .frames import checked_camera
 from .pyramid import pyramid_of
 from .results import Status, Step
 from .search import Match, Search

@@ -9,8 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..geometry.camera import Camera
+from ..geometry.camera import Camera, checked_camera
 from ..geometry.mesh import Mesh
+from ..geometry.pinhole import motion_fields
 from ..geometry.poses import rigid
 from ..runtime.arrays import (
     NUMPY,
@@ -23,12 +24,13 @@ from ..runtime.arrays import (
     precision_of,
     restore_place,
 )
+from ..runtime.checks import positive
 from ..runtime.lang import LANES, value_on
 from ..spatial.hashing import REACH
 from . import blocks, integration, readings
 from .archive import read_state, write_state
-from .frames import Frame, check_device, checked_camera, positive
-from .lattice import LONGEST, Lattice, Matrix, motion_fields
+from .frames import Frame, check_device
+from .lattice import LONGEST, Lattice, Matrix
 from .meshing import extract
 from .rendering import FARTHEST, PATCH, bound_depths, render_pixel, sample_point
 from .results import View

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from ..runtime.lang import Buffer
+from ..runtime.lang import Buffer, least
 from .vectors import Vec3, highest, lowest, read, sub, write
 
 INFINITY = math.inf
@@ -49,3 +49,12 @@ def read_bounds(buffer: Buffer[float], number: int) -> Bounds:
 def write_bounds(buffer: Buffer[float], number: int, bounds: Bounds) -> None:
     write(buffer, 6 * number, bounds.low)
     write(buffer, 6 * number + 3, bounds.high)
+
+
+def team_union(bounds: Bounds) -> Bounds:
+    """Return the bounds of all the lanes' bounds."""
+    low, high = bounds.low, bounds.high
+    return Bounds(
+        Vec3(least(low.x), least(low.y), least(low.z)),
+        Vec3(-least(-high.x), -least(-high.y), -least(-high.z)),
+    )

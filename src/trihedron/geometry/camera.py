@@ -40,3 +40,9 @@ class Camera:
         if K.shape != (3, 3) or K[[0, 1, 2, 2, 2], [1, 0, 0, 1, 2]].tolist() != [0, 0, 0, 0, 1]:
             raise ValueError(f"K must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], got {K.tolist()}")
         return cls(width, height, K[0, 0], K[1, 1], K[0, 2], K[1, 2])
+
+
+def checked_camera(name: str, camera: Camera) -> Camera:
+    if not isinstance(camera, Camera):
+        raise TypeError(f"{name} must be a Camera, got {type(camera).__name__}")
+    return camera

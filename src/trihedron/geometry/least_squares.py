@@ -5,17 +5,26 @@ so far. Kernels add up the normal equations, and the host solves them.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime.lang import Floats32, thread, total
-from .vectors import Mat3, Vec3, cross, dot, scale, step
+from ..runtime.lang import Buffer, Floats32, thread, total
+from .vectors import Mat3, Vec3, add, cross, dot, scale, step
 
 Matrix = NDArray[np.float64]
 SUMS = 38
 """The floats of a `Sums`."""
+NO_PROBE = (0,) * 19
+"""The fields of a `Probe` that is not active."""
+
+_STEEP = 0.04
+"""A surface stands up to a motion if this share of its square is along the normal."""
+_WEAKEST = 1e-3
+"""A twist is unseen if moving the points by 1 adds less than this to their mean squared error."""
+_FEWEST_VOTES, _EMPHASIS = 20, 30
 
 
 class Sums(NamedTuple):
@@ -59,8 +68,66 @@ def with_plane(
     )
 
 
+def with_gap(sums: Sums, point: Vec3, gap: Vec3, weight: float) -> Sums:
+    """Add a point that is `gap` from where it belongs, as for three planes at right angles."""
+    p, zero = scale(point, weight), weight * 0.0
+    square = dot(p, point)
+    turning = _with_outer(_plus_diagonal(sums.turning, square), scale(p, -1.0), point)
+    mixed = sums.mixed
+    return Sums(
+        turning,
+        Mat3(
+            add(mixed.u, Vec3(zero, -p.z, p.y)),
+            add(mixed.v, Vec3(p.z, zero, -p.x)),
+            add(mixed.w, Vec3(-p.y, p.x, zero)),
+        ),
+        _plus_diagonal(sums.moving, weight),
+        add(sums.turning_error, cross(p, gap)),
+        step(sums.moving_error, gap, weight),
+        sums.weight + weight,
+        add(sums.moment, p),
+        sums.spread + square,
+    )
+
+
+def _plus_diagonal(block: Mat3, x: float) -> Mat3:
+    u, v, w = block.u, block.v, block.w
+    return Mat3(Vec3(u.x + x, u.y, u.z), Vec3(v.x, v.y + x, v.z), Vec3(w.x, w.y, w.z + x))
+
+
 def _with_outer(block: Mat3, a: Vec3, b: Vec3) -> Mat3:
     return Mat3(step(block.u, b, a.x), step(block.v, b, a.y), step(block.w, b, a.z))
+
+
+class Twist(NamedTuple):
+    turn: Vec3
+    move: Vec3
+
+
+class Probe(NamedTuple):
+    """If `active`, only points whose surface stands up to some weak twists are summed.
+
+    Each votes 1 if its two normals agree on how, and -2 if they do not.
+    """
+
+    active: int
+    first: Twist
+    second: Twist
+    third: Twist
+
+
+def _effect(twist: Twist, point: Vec3, normal: Vec3, twin: Vec3) -> Vec3:
+    """Return how far a twist moves a point along two normals, and how far in all, squared."""
+    moved = add(cross(twist.turn, point), twist.move)
+    return Vec3(dot(moved, normal), dot(moved, twin), dot(moved, moved))
+
+
+def stands_up(probe: Probe, point: Vec3, normal: Vec3, twin: Vec3) -> tuple[bool, bool]:
+    a, b = _effect(probe.first, point, normal, twin), _effect(probe.second, point, normal, twin)
+    c = _effect(probe.third, point, normal, twin)
+    one, other = Vec3(a.x, b.x, c.x), Vec3(a.y, b.y, c.y)
+    least = _STEEP * (a.z + b.z + c.z)
+    return min(dot(one, one), dot(other, other)) > least, dot(one, other) > 0.0
 
 
 def write_sums(out: Floats32, k: int, sums: Sums) -> None:
@@ -68,29 +135,29 @@ def write_sums(out: Floats32, k: int, sums: Sums) -> None:
     _write_block(out, k, sums.turning)
     _write_block(out, k + 9, sums.mixed)
     _write_block(out, k + 18, sums.moving)
-    _write_vector(out, k + 27, sums.turning_error)
-    _write_vector(out, k + 30, sums.moving_error)
+    write_totals(out, k + 27, sums.turning_error)
+    write_totals(out, k + 30, sums.moving_error)
     write_total(out, k + 33, sums.weight)
-    _write_vector(out, k + 34, sums.moment)
+    write_totals(out, k + 34, sums.moment)
     write_total(out, k + 37, sums.spread)
 
 
-def write_total(out: Floats32, k: int, x: float) -> None:
+def write_total(out: Buffer[float], k: int, x: float) -> None:
     value = total(x)
     if thread() == 0:
         out[k] = value
 
 
-def _write_vector(out: Floats32, k: int, a: Vec3) -> None:
+def write_totals(out: Buffer[float], k: int, a: Vec3) -> None:
     write_total(out, k, a.x)
     write_total(out, k + 1, a.y)
     write_total(out, k + 2, a.z)
 
 
 def _write_block(out: Floats32, k: int, block: Mat3) -> None:
-    _write_vector(out, k, block.u)
-    _write_vector(out, k + 3, block.v)
-    _write_vector(out, k + 6, block.w)
+    write_totals(out, k, block.u)
+    write_totals(out, k + 3, block.v)
+    write_totals(out, k + 6, block.w)
 
 
 _BLOCKS = np.arange(27).reshape(3, 3, 3)
@@ -110,11 +177,8 @@ class Equations:
     def has_weight(sums: NDArray[Any]) -> bool:
         return bool(sums[33] > 0)
 
-    def weak_twists(self, least: float) -> Matrix:
-        """Return columns that span the twists which the points do not constrain.
-
-        For each unit that such a twist moves them, their mean squared error grows by under `least`.
-        """
+    def twists(self, seen: bool) -> Matrix:
+        """Return columns that span the twists which the points constrain, or else the others."""
         radius = math.sqrt(max(self.reach**2 - self.centre @ self.centre, 1e-6 * self.reach**2))
         about_centre = np.eye(6)
         about_centre[:3, :3], about_centre[3:, :3] = (
@@ -123,11 +187,11 @@ class Equations:
         )
         hessian = about_centre.T @ self.hessian @ about_centre
         strengths, twists = np.linalg.eigh((hessian + hessian.T) / 2)
-        return np.asarray(about_centre @ twists[:, strengths < least])
+        return np.asarray(about_centre @ twists[:, (strengths >= _WEAKEST) == seen])
 
-    def seen_twists(self, least: float) -> Matrix:
-        """Return columns that hold none of the weak twists, as measured at the frame's origin."""
-        weak = self.weak_twists(least)
+    def seen_from_origin(self) -> Matrix:
+        """Return columns that hold no unseen twist as measured at the origin, where a camera is."""
+        weak = self.twists(seen=False)
         if not (unseen := weak.shape[1]):
             return np.eye(6)
         lengths = np.repeat([[self.reach], [1.0]], 3, axis=0)
@@ -143,6 +207,23 @@ class Equations:
     def travel(self, twist: Matrix) -> float:
         """Return about how far a twist moves the points from their planes."""
         return math.sqrt(abs(twist @ self.hessian @ twist))
+
+
+def surface_equations(
+    sums: Matrix, probing: Callable[[tuple[float, ...]], tuple[Matrix, float]]
+) -> Equations:
+    """Return equations that tell which twists a surface constrains, from sums with twin normals.
+
+    `probing` takes the fields of a `Probe`, and returns the sums and the votes under it.
+    """
+    equations = Equations(sums)
+    weak = equations.twists(seen=False)
+    if 0 < weak.shape[1] <= 3:
+        # A few small things on a large floor fix the pose, and a slightly warped wall does not.
+        standing, votes = probing((1, *weak.T.ravel().tolist(), *NO_PROBE[1 + weak.size :]))
+        if votes >= _FEWEST_VOTES:
+            equations = Equations(sums + _EMPHASIS * standing)
+    return equations
 
 
 def motion_of(twist: Matrix) -> Matrix:

@@ -3,10 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-import numpy as np
-
-from ..runtime.arrays import Array, as_reals, locate, locate_both, on_host, precision_of, quietly
-from .poses import check_poses
+from ..runtime.arrays import Array, locate_both, namespace, precision_of
+from .points import moved_points, row_each
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,48 +38,17 @@ class Mesh:
                     f"triangles refer to vertex {low if low < 0 else high}, "
                     f"but there are {len(vertices)} vertices"
                 )
-        for name, widths in (("normals", (3,)), ("colors", (3, 4))):
-            if getattr(self, name) is not None:
-                array = place.adopt(locate(name, getattr(self, name))[1])
-                if tuple(array.shape) not in [(len(vertices), width) for width in widths]:
-                    raise ValueError(
-                        f"{name} must have shape ({len(vertices)}, 3), one for each vertex, "
-                        f"got {tuple(array.shape)}"
-                    )
-                object.__setattr__(self, name, array)
+        for name in ("normals", "colors"):
+            object.__setattr__(
+                self, name, row_each(name, getattr(self, name), place, len(vertices), "vertex")
+            )
 
-    @quietly
     def transformed(self, target_from_source: Array) -> Self:
         """Return the mesh in another frame. A mirror image keeps its faces pointing out.
 
         Float32 vertices become float64 if the move would otherwise round away their detail.
         """
-        check_poses("target_from_source", target_from_source)
-        matrix = on_host("target_from_source", target_from_source).reshape(4, 4)
-        place, (xp, vertices) = (
-            locate("vertices", self.vertices)[0],
-            as_reals("vertices", self.vertices),
-        )
-        linear, shift = matrix[:3, :3], matrix[:3, 3]
-        reach = (
-            float(xp.max(xp.abs(xp.where(xp.isfinite(vertices), vertices, 0.0))))
-            if len(vertices)
-            else np.inf
-        )
-        if np.abs(shift).max() > 100 * reach * np.abs(linear).max():
-            vertices = xp.astype(vertices, xp.result_type(xp.float64))
-
-        def applied(rows: Array, points: Array) -> Array:  # a matrix product may use fewer bits
-            return sum(
-                points[:, k : k + 1] * xp.astype(place.adopt(rows[:, k].copy()), points.dtype)
-                for k in range(3)
-            )
-
-        normals = self.normals
-        if normals is not None:
-            normals = applied(np.linalg.inv(linear).T, as_reals("normals", normals)[1])
-            length = xp.linalg.vector_norm(normals, axis=1, keepdims=True)
-            normals = normals / xp.where(length > 0, length, 1.0)
-        triangles = xp.flip(self.triangles, axis=1) if np.linalg.det(linear) < 0 else self.triangles
-        vertices = applied(linear, vertices) + xp.astype(place.adopt(shift.copy()), vertices.dtype)
+        vertices, normals, mirrors = moved_points(self.vertices, self.normals, target_from_source)
+        xp = namespace(self.triangles)
+        triangles = xp.flip(self.triangles, axis=1) if mirrors else self.triangles
         return replace(self, vertices=vertices, triangles=triangles, normals=normals)

@@ -1,8 +1,9 @@
 """Cameras and rigid motions as kernels see them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..runtime.lang import real, reciprocal, rint, select
+from .bounds import INFINITY
 from .vectors import Mat3, Vec3, add, project
 
 
@@ -79,3 +80,14 @@ def _span(
         int(max(min(high, real(size - 1)), -1.0)),
     )
     return first // side, (last + side) // side
+
+
+def motion_fields(pose: Any) -> list[float]:
+    """Return the fields of a `Motion`."""
+    (a, b, c, x), (d, e, f, y), (g, h, i, z), _ = pose.tolist()
+    return [a, b, c, d, e, f, g, h, i, x, y, z]
+
+
+def is_reading(depth: float) -> bool:
+    """Return whether a pixel of a depth image, in its own unit, holds a measurement."""
+    return (depth > 0.0) & (depth < INFINITY) & (depth != 65535.0)

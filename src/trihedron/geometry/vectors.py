@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..runtime.lang import TINY, Reals, binade, real, reciprocal
+from ..runtime.lang import LANES, TINY, Reals, binade, lane, load_triples, real, reciprocal
 
 
 class Vec2(NamedTuple):
@@ -69,6 +69,14 @@ def read(buffer: Reals, offset: int) -> Vec3:
     return Vec3(real(buffer[offset]), real(buffer[offset + 1]), real(buffer[offset + 2]))
 
 
+def read_rows(buffer: Reals, first: int, count: int) -> Vec3:
+    """Return rows from `first` on, one to a lane. Lanes past the last of `count` repeat it."""
+    if first + LANES <= count:
+        x, y, z = load_triples(buffer, 3 * first)
+        return Vec3(x, y, z)
+    return read(buffer, 3 * min(first + lane(), count - 1))
+
+
 def write(buffer: Reals, offset: int, a: Vec3) -> None:
     buffer[offset] = a.x
     buffer[offset + 1] = a.y
@@ -120,6 +128,10 @@ def absolute(a: Vec3) -> Vec3:
 def largest(a: Vec3) -> float:
     """Return the largest component."""
     return max(max(a.x, a.y), a.z)
+
+
+def is_finite(a: Vec3) -> bool:
+    return a.x - a.x + (a.y - a.y) + (a.z - a.z) == 0.0
 
 
 def dot(a: Vec3, b: Vec3) -> float:

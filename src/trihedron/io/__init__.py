@@ -1,7 +1,18 @@
 """Files."""
 
+from .clouds import read_cloud, write_cloud
 from .labels import Labels, read_boxes
 from .meshes import read_mesh, write_mesh
 from .sequences import Frame, Sequence, read_sequence
 
-__all__ = ["Frame", "Labels", "Sequence", "read_boxes", "read_mesh", "read_sequence", "write_mesh"]
+__all__ = [
+    "Frame",
+    "Labels",
+    "Sequence",
+    "read_boxes",
+    "read_cloud",
+    "read_mesh",
+    "read_sequence",
+    "write_cloud",
+    "write_mesh",
+]

@@ -8,14 +8,15 @@ from typing import BinaryIO
 import numpy as np
 
 from ..geometry.mesh import Mesh
-from ..runtime.arrays import Array, locate, precision_of
+from ..runtime.arrays import locate
 from ..runtime.atomic import replacing
 from .glb import read_glb, write_glb
 from .ply import read_ply, write_ply
+from .saving import check_float32_suffices, host_colors, host_reals
 from .stl import read_stl, write_stl
 from .text_meshes import read_obj, read_off, write_obj, write_off
 
-_FORMATS: dict[str, tuple[Callable[[bytes], Mesh], Callable[[BinaryIO, Mesh], None]]] = {
+MESH_FORMATS: dict[str, tuple[Callable[[bytes], Mesh], Callable[[BinaryIO, Mesh], None]]] = {
     ".ply": (read_ply, write_ply),
     ".obj": (read_obj, write_obj),
     ".stl": (read_stl, write_stl),
@@ -30,7 +31,7 @@ def read_mesh(path: str | os.PathLike[str]) -> Mesh:
     Faces with more corners are cut into triangles. A damaged file raises `ValueError`.
     """
     path = Path(path)
-    read = _FORMATS[_suffix(path)][0]
+    read = MESH_FORMATS[_suffix(path)][0]
     try:
         if not (data := path.read_bytes()):
             raise ValueError("it is empty")
@@ -45,45 +46,20 @@ def write_mesh(path: str | os.PathLike[str], mesh: Mesh) -> None:
     suffix = _suffix(path)
     if not isinstance(mesh, Mesh):
         raise TypeError(f"mesh must be a Mesh, got {type(mesh).__name__}")
-    colors = _on_host(mesh.colors)
-    if colors is not None and "int" in str(mesh.colors.dtype):  # type: ignore[union-attr]
-        if not 0 <= colors.min(initial=0) <= colors.max(initial=0) <= 255:
-            raise ValueError("integer colors must lie from 0 to 255")
-        colors = colors.astype(np.uint8)
     place, triangles = locate("triangles", mesh.triangles)
     mesh = Mesh(
-        _on_host(mesh.vertices),
+        host_reals(mesh.vertices),
         place.to_numpy(triangles).astype(np.int32),
-        _on_host(mesh.normals),
-        colors,
+        host_reals(mesh.normals),
+        host_colors(mesh.colors),
     )
     if suffix == ".stl":
-        _check_float32_suffices(path, mesh.vertices)
+        check_float32_suffices(f"{path}: STL", mesh.vertices)
     with replacing(path) as file, np.errstate(invalid="ignore"):
-        _FORMATS[suffix][1](file, mesh)
+        MESH_FORMATS[suffix][1](file, mesh)
 
 
 def _suffix(path: Path) -> str:
-    if path.suffix.lower() not in _FORMATS:
-        raise ValueError(f"{path}: a mesh file must end in {', '.join(_FORMATS)}")
+    if path.suffix.lower() not in MESH_FORMATS:
+        raise ValueError(f"{path}: a mesh file must end in {', '.join(MESH_FORMATS)}")
     return path.suffix.lower()
-
-
-def _on_host(value: Array | None) -> Array:
-    if value is None:
-        return None
-    place, array = locate("mesh", value)
-    return place.to_numpy(array).astype(precision_of("mesh", array.dtype))
-
-
-def _check_float32_suffices(path: Path, vertices: Array) -> None:
-    vertices = vertices[np.isfinite(vertices).all(1)]
-    if (
-        len(vertices)
-        and np.abs(vertices - vertices.astype(np.float32)).max()
-        > 1e-5 * np.ptp(vertices, axis=0).max()
-    ):
-        raise ValueError(
-            f"{path}: STL holds float32, which would distort a mesh this far from the origin; "
-            "move it, or write PLY"
-        )

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from ..geometry.mesh import Mesh
 from .polygons import triangulate
+from .saving import records_of
 from .text_meshes import numbers
 
 _TYPES = {
@@ -46,7 +48,7 @@ class Ragged(NamedTuple):
     values: NDArray[Any]
 
 
-def read_elements(data: bytes) -> dict[str, dict[str, Any]]:
+def read_elements(data: bytes, keep_case: bool = False) -> dict[str, dict[str, Any]]:
     """Return each element's properties, as arrays or as `Ragged`."""
     order, elements, offset = _read_header(data)
     if order is None:
@@ -64,7 +66,13 @@ def read_elements(data: bytes) -> dict[str, dict[str, Any]]:
         ]
         columns, offset = _read_element(data, offset, element._replace(properties=stored))
         found[element.name] = {
-            p.name: column if p.counter else column.astype(p.kind)
+            p.name if keep_case else p.name.lower(): Ragged(
+                column.sizes, column.values.astype(p.kind)
+            )
+            if p.counter and keep_case
+            else column
+            if p.counter
+            else column.astype(p.kind)
             for p, column in zip(element.properties, columns, strict=True)
         }
     if order is None and offset < len(data):
@@ -82,18 +90,20 @@ def _read_header(data: bytes) -> tuple[str | None, list[_Element], int]:
         raise ValueError("it is cut off: the header has no end_header")
     order: str | None = ""
     elements = []
-    for line in data[start.end() : end.start()].decode("latin-1").lower().splitlines():
-        match line.split():
+    for line in data[start.end() : end.start()].decode("utf-8", "replace").splitlines():
+        match line.lower().split():
             case ["format", name, _] if name in _BYTE_ORDERS:
                 order = _BYTE_ORDERS[name]
             case ["element", name, rows] if rows.isdecimal():
                 elements.append(_Element(name, int(rows), []))
-            case ["property", kind, name] if elements and kind in _TYPES:
-                elements[-1].properties.append(_Property(name, _TYPES[kind], None))
-            case ["property", "list", counter, kind, name] if (
+            case ["property", kind, _] if elements and kind in _TYPES:
+                elements[-1].properties.append(_Property(line.split()[-1], _TYPES[kind], None))
+            case ["property", "list", counter, kind, _] if (
                 elements and {counter, kind} <= _TYPES.keys()
             ):
-                elements[-1].properties.append(_Property(name, _TYPES[kind], _TYPES[counter]))
+                elements[-1].properties.append(
+                    _Property(line.split()[-1], _TYPES[kind], _TYPES[counter])
+                )
             case ["format" | "element" | "property", *_]:
                 raise ValueError(f"cannot read the header line {line[:80]!r}")
     if order == "":
@@ -232,22 +242,30 @@ def write_ply(file: BinaryIO, mesh: Mesh) -> None:
         if array is not None
         for name, column in zip(names, array.T, strict=False)
     }
-    names = {code: name for name, code in reversed(_TYPES.items())}
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(mesh.vertices)}"]
-    header += [f"property {names[column.dtype.str[1:]]} {name}" for name, column in columns.items()]
-    header += [
-        f"element face {len(mesh.triangles)}",
-        "property list uchar int vertex_indices",
-        "end_header\n",
-    ]
-    file.write("\n".join(header).encode())
-    vertices = np.empty(
-        len(mesh.vertices),
-        [(name, column.dtype.newbyteorder("<")) for name, column in columns.items()],
-    )
-    for name, column in columns.items():
-        vertices[name] = column
     faces = np.empty(len(mesh.triangles), [("size", "u1"), ("corners", "<i4", (3,))])
     faces["size"], faces["corners"] = 3, mesh.triangles
-    file.write(vertices.tobytes())
+    write_vertices(
+        file, columns, f"element face {len(faces)}", "property list uchar int vertex_indices"
+    )
     file.write(faces.tobytes())
+
+
+def write_vertices(file: BinaryIO, columns: dict[str, NDArray[Any]], *later_lines: str) -> None:
+    """Write the header and the vertices. A column of rows becomes a list property."""
+    names, count = {code: name for name, code in reversed(_TYPES.items())}, len(columns["x"])
+    header = ["ply", "format binary_little_endian 1.0", f"element vertex {count}"]
+    stored = []
+    for name, column in columns.items():
+        header.append(
+            f"property {'list int ' * (column.ndim - 1)}{names[column.dtype.str[1:]]} {name}"
+        )
+        stored += [np.full(count, length, np.int32) for length in column.shape[1:]] + [column]
+    file.write("\n".join([*header, *later_lines, "end_header\n"]).encode())
+    file.write(records_of({str(k): column for k, column in enumerate(stored)}).tobytes())
+
+
+def has_faces(path: Path) -> bool:
+    """Return whether a file's header announces any."""
+    with path.open("rb") as file:
+        header = file.read(2**20).lower().partition(b"end_header")[0]
+    return re.search(rb"[\r\n]\s*element\s+(face|tristrips)\s+0*[1-9]", header) is not None

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,7 @@ class Table:
     preamble: list[list[str]]
     columns: list[Sequence[str]]
     lines: list[int]
+    separator: str
 
     def error(self, row: int, cause: str) -> ValueError:
         """Return the error for a fault in one row."""
@@ -93,17 +94,20 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path, most_lines: int | None = None) -> Table:
     """Split a UTF-8 file at whichever separator it uses, leaving out empty rows and comments."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        with path.open("rb") as file:
+            text = b"".join(islice(file, most_lines)).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
-    lines = [*text.split("\n"), ""]
+    lines = [*re.split(r"\r\n?|\n", text), ""]
     filled = [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
     sample = filled[:_SAMPLE_LINES]
     separator = max(_SEPARATORS, key=lambda mark: _count_numbers(sample, mark))
+    if not _count_numbers(sample, separator):  # there is at most a header
+        separator = next((mark for mark in _SEPARATORS if mark in text), separator)
 
     preamble: list[list[str]] = []
     rows: list[list[str]] = []
@@ -118,7 +122,7 @@ def read_table(path: Path) -> Table:
         else:
             rows, numbers = [cells], [number]
 
-    table = Table(path, preamble, [], numbers)
+    table = Table(path, preamble, [], numbers, separator)
     width = len(rows[0]) if rows else 0
     filled_width = max((k + 1 for k in range(width) if rows[0][k]), default=0)
     for row, cells in enumerate(rows):
@@ -129,7 +133,9 @@ def read_table(path: Path) -> Table:
         cells.extend([""] * (width - len(cells)))
     table.columns.extend(zip(*rows, strict=True))
     if _ends_in_totals(table):
-        return Table(path, preamble, [cells[:-1] for cells in table.columns], numbers[:-1])
+        return Table(
+            path, preamble, [cells[:-1] for cells in table.columns], numbers[:-1], separator
+        )
     return table
 
 

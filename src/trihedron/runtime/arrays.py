@@ -119,6 +119,13 @@ def moved(array: Array, source: Place, goal: Place) -> Array:
     return goal.upload(source.to_numpy(array))
 
 
+def on_device(array: Array, device: str) -> Array:
+    """Return an array on a named device, in its own library if that has arrays there."""
+    source, array = locate("array", array)
+    goal = place_on(device, source)
+    return array if goal is source else goal.give(moved(array, source, goal))
+
+
 def place_on(device: str, like: Place) -> Place:
     """Return the place for a named device, in the same library as `like` if that has one there."""
     gpu = _gpu_named(device)

@@ -230,6 +230,17 @@ def _spread(call: _Call) -> Any:
     return _emit_fieldwise(call, lambda x: x, call.result, (call.values[0], call.kinds[0]))
 
 
+@_implement("load_triples", lambda buffer, offset: types.UniTuple(Lanes(buffer.dtype), 3))
+def _load_triples(call: _Call) -> Any:
+    builder, element = call.builder, call.kinds[0].dtype
+    run = ir.VectorType(call.context.get_value_type(element), 3 * WIDTH)
+    start = builder.gep(call.values[0], [call.operand(1, types.int64)])
+    values = builder.load(builder.bitcast(start, run.as_pointer()), align=element.bitwidth // 8)
+    picks = (ir.Constant(ir.VectorType(I32, WIDTH), [*range(k, 3 * WIDTH, 3)]) for k in range(3))
+    fields = [builder.shuffle_vector(values, values, pick) for pick in picks]
+    return call.context.make_tuple(builder, call.result, fields)
+
+
 @_implement("load_fresh", lambda buffer, offset: like([offset], buffer.dtype))
 def _load_fresh(call: _Call) -> Any:
     call.builder.fence("acquire")
@@ -318,10 +329,35 @@ def _least(call: _Call) -> Any:
 _implement("total", element_of)(lambda call: _reduce(call, call.builder.fadd))
 
 
+def _compressed(call: _Call, values: Any) -> Any:
+    """Pack 32 bits at a time: for wider lanes LLVM emits a store that faults on AVX-512."""
+    builder, words = call.builder, call.kinds[1].dtype.bitwidth // 32
+    whole = builder.bitcast(values, ir.VectorType(I32, words * WIDTH))
+
+    def picked(a: Any, b: Any, numbers: list[int]) -> Any:
+        return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(numbers)), numbers))
+
+    parts = [picked(whole, whole, [*range(k, words * WIDTH, words)]) for k in range(words)]
+    zeros = ir.Constant(parts[0].type, None)
+    parts = [call.llvm("experimental.vector.compress", part, call.mask(), zeros) for part in parts]
+    order = [word * WIDTH + k for k in range(WIDTH) for word in range(words)]
+    return builder.bitcast(picked(parts[0], parts[-1], order), values.type)
+
+
 @_implement("append_if", _nothing)
 def _append_if(call: _Call) -> None:
     values = call.operand(3, Lanes(call.kinds[1].dtype))
-    zeros = ir.Constant(values.type, None)
-    packed = call.llvm("experimental.vector.compress", values, call.mask(), zeros)
-    address = call.builder.gep(call.values[1], [call.operand(2, types.int64)])
-    call.builder.store(packed, call.builder.bitcast(address, packed.type.as_pointer()), align=4)
+    packed = _compressed(call, values)
+    # Only the packed lanes are written: what follows them may be another team's.
+    bits = call.builder.bitcast(call.mask(), ir.IntType(WIDTH))
+    count = call.builder.zext(call.llvm("ctpop", bits), I32)
+    used = call.builder.trunc(call.builder.sub(call.builder.shl(I32(1), count), I32(1)), bits.type)
+    kinds = (call.kinds[1], Run(), Lanes(call.kinds[1].dtype))
+    mask = call.builder.bitcast(used, ir.VectorType(ir.IntType(1), WIDTH))
+    store(
+        call.context,
+        call.builder,
+        mask,
+        kinds,
+        (call.values[1], call.operand(2, types.int64), packed),
+    )

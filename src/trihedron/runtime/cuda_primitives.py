@@ -306,6 +306,15 @@ def _load4(call: _Call) -> Any:
     return tuple(arith.bitcast(element, llvm.extractvalue(word, four, [k])) for k in range(4))
 
 
+@_implement("load_triples", lambda buffer, offset: types.UniTuple(buffer.dtype, 3))
+def _load_triples(call: _Call) -> Any:
+    element, numbers = call.builder.get_mlir_type(call.result.dtype), _integer(64)
+    own = arith.muli(_register_value("tid.x"), arith.constant(numbers, 3))
+    first = arith.addi(call.operand(1, types.int64), own)
+    offsets = (arith.addi(first, arith.constant(numbers, k)) for k in range(3))
+    return tuple(llvm.load(element, call.address(0, offset)) for offset in offsets)
+
+
 @_implement("load_fresh", lambda buffer, offset: buffer.dtype)
 def _load_fresh(call: _Call) -> Any:
     # The compiler drops `volatile` from its own loads, and would hoist them out of a waiting loop.

@@ -113,3 +113,8 @@ def cuda_advice() -> str:
 def missing_cuda(package: str) -> ImportError:
     """Return the error for a package that CUDA needs."""
     return ImportError(f"CUDA needs {package}, which is not installed; {cuda_advice()}")
+
+
+def missing_extra(purpose: str, extra: str) -> ImportError:
+    """Return the error for an optional part that is not installed."""
+    return ImportError(f"{purpose} needs the {extra} extra; run: {install_command(extra)}")

@@ -7,7 +7,8 @@ Each primitive is declared here and implemented once for each target, in `cpu_pr
 In a team kernel a value that derives from `lane()` holds one number for each lane: a SIMD vector
 on the CPU, a register of each thread in a warp on CUDA. Such a value cannot steer an `if` or a
 loop; use `select`, `any_lane` or `ballot`. What follows `any_lane` in this file is collective: the
-whole team must call it together, so never under `if any_lane(...)`.
+whole team must call it together, so never under `if any_lane(...)`. Scratch memory lasts only until
+the function that declares it returns.
 """
 
 from collections.abc import Callable
@@ -86,6 +87,8 @@ def value_on(target: Target, constant: int) -> int:
 
 LANES = per_target(cpu=16, cuda=32)
 """The number of lanes in a team."""
+LANE_BITS = per_target(cpu=4, cuda=5)
+"""The bits of a lane's number."""
 THREADS = per_target(cpu=1, cuda=32)
 """The number of threads that run a team's lanes."""
 ON_CPU = per_target(cpu=True, cuda=False)
@@ -94,6 +97,8 @@ ROUNDING = per_precision(float32=2.0**-24, float64=2.0**-53)
 """The largest relative error of one rounding."""
 TINY = per_precision(float32=2.0**-120, float64=2.0**-1000)
 """A number close to zero whose reciprocal is finite, on a GPU too."""
+HUGE = per_precision(float32=(2 - 2.0**-23) * 2.0**127, float64=(2 - 2.0**-52) * 2.0**1023)
+"""The largest finite number."""
 
 PRIMITIVES: dict[str, Callable[..., object]] = {}
 
@@ -231,6 +236,11 @@ def load4(buffer: Buffer[Number], offset: int, row: int) -> tuple[Number, Number
 
 
 @primitive
+def load_triples(buffer: Buffer[Number], offset: int) -> tuple[Number, Number, Number]:
+    """Give each lane in turn three numbers from `offset` on. On the CPU, gathering is slower."""
+
+
+@primitive
 def load_fresh(buffer: Buffer[Number], offset: int) -> Number:
     """Read what another team may have published during this launch."""
 
@@ -335,10 +345,7 @@ def total(x: float) -> float:
 
 @primitive
 def append_if(condition: bool, queue: Buffer[Number], length: int, value: Number) -> None:
-    """Pack the values of the lanes that meet the condition into `queue`, from `length` on.
-
-    The queue needs room for `LANES` more values.
-    """
+    """Pack the values of the lanes that meet the condition into `queue`, from `length` on."""
 
 
 @primitive

@@ -9,7 +9,7 @@ import numpy as np
 
 from .install import missing_cuda
 from .lang import Target
-from .radix import stable_order
+from .radix import sort_rows, stable_order
 
 Array: TypeAlias = Any
 """A NumPy, PyTorch, CuPy or JAX array. Lists count as NumPy."""
@@ -71,10 +71,12 @@ class Place:
         _check_fits_memory(shape, element)
         return np.empty(shape, element)
 
-    def lined_up(self, count: int) -> Array:
-        """Return float32 memory that starts on a cache line, so that no vector load spans two."""
-        spare = self.empty((count + 16,), "float32")
-        start = -self.address(spare) % 64 // 4
+    def lined_up(self, count: int, element: Element = "float32") -> Array:
+        """Return memory that starts on a cache line, so that no vector load spans two."""
+        if self.gpu != HOST:
+            return self.empty((count,), element)
+        spare = self.empty((count + 16,), element)
+        start = -self.address(spare) % 64 // spare.itemsize
         return spare[start : start + count]
 
     def zeros(self, shape: tuple[int, ...], element: Element) -> Array:
@@ -116,6 +118,10 @@ class Place:
         """Return the order of rising int64 keys, with ties by index."""
         return stable_order(self, keys)
 
+    def sort(self, keys: Array, low_bits: int) -> Array:
+        """Sort int64 keys, whose `low_bits` already rise, along the last axis. This spoils them."""
+        return sort_rows(self, keys, low_bits)
+
     def ranking(self, scores: Array) -> Array:
         """Return the order of falling scores, with ties by index and NaN at either end."""
         if scores.dtype.kind == "u":
@@ -135,6 +141,10 @@ class Place:
     def compact(self, values: Array, flags: Array) -> Array:
         """Return the values whose flag is not 0. This waits for the device."""
         return values[flags != 0]
+
+    def nonzero(self, flags: Array) -> Array:
+        """Return the positions of the true flags. This waits for the device."""
+        return flags.nonzero()[0]
 
 
 class TorchHost(Place):
@@ -215,6 +225,9 @@ class TorchCuda(Place):
     def argsort(self, keys: Array) -> Array:
         return keys.argsort(stable=True)
 
+    def sort(self, keys: Array, low_bits: int) -> Array:
+        return keys.sort()[0]
+
     def ranking(self, scores: Array) -> Array:
         return scores.argsort(descending=True, stable=True)
 
@@ -222,7 +235,10 @@ class TorchCuda(Place):
         return array.index_select(0, index)
 
     def compact(self, values: Array, flags: Array) -> Array:
-        return values.index_select(0, flags.nonzero().view(-1))
+        return values.index_select(0, self.nonzero(flags))
+
+    def nonzero(self, flags: Array) -> Array:
+        return flags.nonzero().view(-1)
 
 
 class CuPy(Place):
@@ -290,6 +306,11 @@ class CuPy(Place):
         with self._selected():
             return keys.argsort()
 
+    def sort(self, keys: Array, low_bits: int) -> Array:
+        with self._selected():
+            keys.sort()
+            return keys
+
     def ranking(self, scores: Array) -> Array:
         with self._selected():  # CuPy's sort is stable
             return (0 - scores if scores.dtype.kind == "f" else ~scores).argsort()
@@ -301,6 +322,10 @@ class CuPy(Place):
     def compact(self, values: Array, flags: Array) -> Array:
         with self._selected():
             return super().compact(values, flags)
+
+    def nonzero(self, flags: Array) -> Array:
+        with self._selected():
+            return super().nonzero(flags)
 
 
 class JaxHost(Place):

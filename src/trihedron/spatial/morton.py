@@ -1,7 +1,7 @@
 """An order of points in which neighbours in the list are mostly neighbours in space."""
 
 from ..geometry.bounds import INFINITY
-from ..geometry.vectors import Vec3, absolute, largest, sub
+from ..geometry.vectors import Vec3, absolute, is_finite, largest, sub
 from ..runtime.arrays import Array, Place
 from ..runtime.kernel import kernel
 from ..runtime.lang import (
@@ -69,38 +69,37 @@ def write_keys(
     dimension: int,
     grouped: int,
 ) -> None:
-    """Write sort keys on a grid that is fine near most of the points and coarser far from them.
-
-    A grid between the extreme points would let one stray point put all the others in one cell.
-    """
-    sample = _point(
-        points,
-        min(int((real(lane()) + 0.5) * (real(count) * (1 / LANES))), count - 1),
-        stride,
-        dimension,
-    )
-    finite = sample.x - sample.x + (sample.y - sample.y) + (sample.z - sample.z) == 0.0
-    centre = Vec3(_median(sample.x, finite), _median(sample.y, finite), _median(sample.z, finite))
-    distance = largest(absolute(sub(sample, centre)))
-    per_spread = 1.0 / max(_median(distance, finite & (distance > 0.0)), TINY)
+    centre, per_spread = grid_round(_point(points, sample_of(count), stride, dimension))
     bits = min((63 - grouped * BUCKET_BITS) // dimension, 22)
 
     first = team * (_GROUPS_PER_TEAM * LANES)
     for start in range(first, min(first + _GROUPS_PER_TEAM * LANES, count), LANES):
         index = min(start + lane(), count - 1)
         offset = sub(_point(points, index, stride, dimension), centre)
-        x, y = _cell(offset.x * per_spread, bits), _cell(offset.y * per_spread, bits)
+        x, y = cell_at(offset.x * per_spread, bits), cell_at(offset.y * per_spread, bits)
         if dimension == 2:
             key = _every_second(x) << 1 | _every_second(y)
         else:
-            key = (
-                _every_third(x) << 2
-                | _every_third(y) << 1
-                | _every_third(_cell(offset.z * per_spread, bits))
-            )
+            key = interleaved(x, y, cell_at(offset.z * per_spread, bits))
         if grouped:
             key |= bucket_of(groups[index]) << 63 - BUCKET_BITS
         store_if(start + lane() < count, keys, start + lane(), key)
+
+
+def sample_of(count: int) -> int:
+    """Return indices that are spread evenly below `count`, one to a lane."""
+    return min(int((real(lane()) + 0.5) * (real(count) * (1 / LANES))), count - 1)
+
+
+def grid_round(sample: Vec3) -> tuple[Vec3, float]:
+    """Return the centre and the scale of a grid that is fine near most of the lanes' points.
+
+    A grid between the extreme points would let one stray point put all the others in one cell.
+    """
+    finite = is_finite(sample)
+    centre = Vec3(_median(sample.x, finite), _median(sample.y, finite), _median(sample.z, finite))
+    distance = largest(absolute(sub(sample, centre)))
+    return centre, 1.0 / max(_median(distance, finite & (distance > 0.0)), TINY)
 
 
 def _point(points: Reals, index: int, stride: int, dimension: int) -> Vec3:
@@ -117,11 +116,16 @@ def _median(values: float, counted: bool) -> float:
     return middle if middle < INFINITY else 0.0
 
 
-def _cell(x: float, bits: int) -> int:
+def cell_at(x: float, bits: int) -> int:
     """Return a coordinate's cell. Cells are even within 4 of the centre, and then grow."""
     size = abs(x)
     level = select(size <= 4.0, size * (1 / 16), 0.5 - 0.25 / sqrt(sqrt(size * 0.25)))
     return min(int(saturate(0.5 + copysign(level, x)) * real(1 << bits)), (1 << bits) - 1)
+
+
+def interleaved(x: int, y: int, z: int) -> int:
+    """Return the bits of three numbers below 2^21 in turn, from the highest of `x`."""
+    return _every_third(x) << 2 | _every_third(y) << 1 | _every_third(z)
 
 
 def _every_second(x: int) -> int:

@@ -7,8 +7,7 @@ entries bound three tags, such as a group or a rank, that searches can limit too
 
 from typing import NamedTuple
 
-from ..geometry.bounds import Bounds, nowhere, touch
-from ..geometry.vectors import Vec3
+from ..geometry.bounds import Bounds, nowhere, team_union, touch
 from ..runtime.arrays import Array, Place
 from ..runtime.kernel import kernel
 from ..runtime.lang import (
@@ -19,7 +18,6 @@ from ..runtime.lang import (
     append_if,
     count_lanes,
     lane,
-    least,
     per_target,
     spread,
     sync_team,
@@ -86,17 +84,9 @@ def put_leaf(entries: Reals, leaves: int, nodes: int, leaf: int, extent: Extent)
 
 
 def _bound(entries: Reals, leaves: int, nodes: int, node: int, children: Extent) -> None:
-    whole = Extent(_union(children.space), _union(children.tags))
+    whole = Extent(team_union(children.space), team_union(children.tags))
     if thread() == 0:
         _put(entries, LANES, (leaves + node // LANES) * (_FIELDS * LANES) + node % LANES, whole)
-
-
-def _union(bounds: Bounds) -> Bounds:
-    low, high = bounds.low, bounds.high
-    return Bounds(
-        Vec3(least(low.x), least(low.y), least(low.z)),
-        Vec3(-least(-high.x), -least(-high.y), -least(-high.z)),
-    )
 
 
 def node_entries(entries: Reals, node: int) -> Extent:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...geometry.camera import Camera
+from ...runtime.install import missing_extra
 from .model import Image, Options, Pending, Sequence, in_metres
 from .ros_frames import FrameTree, frame_name, seconds
 from .ros_images import COLOR_CHANNELS, DEPTH_TYPES, Lens, pixels_of
@@ -18,9 +19,7 @@ try:
     from rosbags.rosbag2 import ReaderError as Ros2Error
     from rosbags.typesys import Stores, get_typestore
 except ImportError as error:
-    raise ImportError(
-        'reading a ROS bag needs the ros extra: pip install "trihedron[ros]"'
-    ) from error
+    raise missing_extra("reading a ROS bag", "ros") from error
 
 _BAG_ERRORS = (AnyReaderError, Ros1Error, Ros2Error)
 _COLOR_DELAY, _HELD = 0.02, 8

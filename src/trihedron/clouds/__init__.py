@@ -1,0 +1,30 @@
+"""Point clouds: neighbours, filters, segmentation and registration.
+
+Wherever points are wanted, an `(N, 3)` array or a `Cloud` will do.
+"""
+
+from .clustering import cluster
+from .depth import from_depth
+from .distances import chamfer
+from .features import inliers, normals
+from .index import Index
+from .planes import Plane, fit_plane
+from .registration import Registration, Status, register
+from .sampling import farthest
+from .thinning import downsample
+
+__all__ = [
+    "Index",
+    "Plane",
+    "Registration",
+    "Status",
+    "chamfer",
+    "cluster",
+    "downsample",
+    "farthest",
+    "fit_plane",
+    "from_depth",
+    "inliers",
+    "normals",
+    "register",
+]

@@ -1,0 +1,78 @@
+"""Checks of the arguments that the cloud functions share."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..geometry.cloud import Cloud
+from ..runtime.arrays import Array, Place, locate, namespace, precision_of
+from ..runtime.lang import Precision
+
+
+class Points(NamedTuple):
+    """Contiguous working points, in the precision to compute in."""
+
+    place: Place
+    precision: Precision
+    array: Array
+
+
+def located(name: str, value: Array | Cloud, shape: str = "(N, 3)") -> tuple[Place, Array]:
+    """Return where points live, and the array. `shape` may start with dots for a batch."""
+    place, array = locate(name, value.points if isinstance(value, Cloud) else value)
+    precision_of(name, array.dtype)
+    array = array.reshape(0, 3) if tuple(array.shape) == (0,) else array
+    least = shape.count(",") + 1 - shape.count("...")
+    if (
+        tuple(array.shape[-1:]) != (3,)
+        or array.ndim < least
+        or ("..." not in shape and array.ndim > least)
+    ):
+        raise ValueError(f"{name} must have shape {shape}, got {tuple(array.shape)}")
+    return place, array
+
+
+def points_of(name: str, value: Array | Cloud, shape: str = "(N, 3)") -> Points:
+    place, array = located(name, value, shape)
+    precision = precision_of(name, array.dtype)
+    return Points(place, precision, place.take(place.view(array), precision))
+
+
+def whole(name: str, value: int, least: int, most: int = 2**62) -> int:
+    if not hasattr(value, "__index__") or isinstance(value, bool):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if not least <= value <= most:
+        limits = f"at least {least}" if most == 2**62 else f"from {least} to {most:,}"
+        raise ValueError(f"{name} must be {limits}, got {value}")
+    return int(value)
+
+
+def squared_limit(name: str, radius: float, precision: Precision) -> float:
+    """Return the largest squared distance whose root, once rounded, is at most `radius`."""
+    if not float(radius) >= 0:
+        raise ValueError(f"{name} must be 0 or more, got {radius!r}")
+    real = np.dtype(precision).type
+    with np.errstate(over="ignore", under="ignore"):
+        root = real(float(radius))
+        square = root * root
+        while (
+            math.isfinite(square) and np.sqrt(larger := np.nextafter(square, real(np.inf))) <= root
+        ):
+            square = larger
+    return float(square)
+
+
+def finite_sample(given: Points, size: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    """Return all the finite points or, of more, about `size` at random, in main memory."""
+    (place, _, array), count = given, len(given.array)
+    if count > size:
+        picked = place.to_numpy(place.rows(array, place.upload(rng.integers(0, count, size))))
+        picked = picked[np.isfinite(picked).all(1)]
+        if 2 * len(picked) >= size:
+            return np.asarray(picked, np.float64)
+    kept = place.nonzero(namespace(array).isfinite(array).all(1))
+    if len(kept) > size:
+        kept = place.rows(kept, place.upload(rng.integers(0, len(kept), size)))
+    return np.asarray(place.to_numpy(place.rows(array, kept)), np.float64)

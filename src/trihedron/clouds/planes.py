@@ -1,0 +1,142 @@
+"""The plane that holds the most points."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..geometry.cloud import Cloud
+from ..geometry.least_squares import write_total, write_totals
+from ..geometry.scatter import no_moments, with_point
+from ..geometry.vectors import Vec3, dot, read, read_rows, sub
+from ..runtime.arrays import Array
+from ..runtime.checks import positive
+from ..runtime.kernel import kernel
+from ..runtime.lang import LANES, Bytes, Reals, lane, select, spread, store_if
+from .arguments import Points, finite_sample, points_of, whole
+
+_SAMPLE, _BATCH, _CHUNK = 4096, 1024, 2048
+_MISS = 1e-4
+"""The search ends when the chance that it has missed a fuller plane is this small."""
+_MOST_FITS = 12
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """The points with `normal @ point + offset == 0`, and a mask of those that are near it.
+
+    `normal` is a float64 NumPy array of length 1, whose largest component is positive.
+    """
+
+    normal: NDArray[np.float64]
+    offset: float
+    inliers: Array
+
+
+def fit_plane(
+    points: Array | Cloud, threshold: float = 0.01, *, seed: int = 0, max_trials: int = 100_000
+) -> Plane:
+    """Return the plane with the most points within `threshold`, by RANSAC and then least squares.
+
+    If no three finite points span a plane, it is NaN and has no inliers. This waits for the device.
+    """
+    given, rng = points_of("points", points), np.random.default_rng(whole("seed", seed, 0, 2**128))
+    threshold = positive("threshold", threshold)
+    (place, precision, array), count = given, len(given.array)
+    found = _best_trial(given, threshold, rng, whole("max_trials", max_trials, 1))
+    mask = place.zeros((count,), "bool")
+    if found is None:
+        return Plane(np.full(3, np.nan), math.nan, place.give(mask))
+    (normal, centre), before = found, 0
+    rows = place.empty((-(-count // _CHUNK), 10), precision)
+    for fit in range(_MOST_FITS + 1):
+        origin = centre.astype(precision).astype(np.float64)
+        plane = (*origin.tolist(), *normal.tolist(), float(normal @ (centre - origin)), threshold)
+        sum_inliers.launch(
+            place, precision, (len(rows),), array, count, *plane, mask, rows, cost_ns=3.0 * _CHUNK
+        )
+        sums = place.to_numpy(rows).sum(0, dtype=np.float64)
+        if fit == _MOST_FITS or sums[0] < 3 or sums[0] == before:
+            break
+        before, mean = sums[0], sums[1:4] / sums[0]
+        scatter = sums[[[4, 9, 8], [9, 5, 7], [8, 7, 6]]] / before - np.outer(mean, mean)
+        normal, centre = np.linalg.eigh(scatter)[1][:, 0], origin + mean
+    normal = normal * np.sign(normal[np.abs(normal).argmax()])
+    return Plane(normal, float(-normal @ centre), place.give(mask))
+
+
+def _best_trial(
+    given: Points, threshold: float, rng: np.random.Generator, max_trials: int
+) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
+    """Return the normal and a point of the plane through three points that fits a sample best."""
+    place, sample = given.place, finite_sample(given, _SAMPLE, rng)
+    if len(sample) < 3:
+        return None
+    centre = np.median(sample, axis=0)
+    rows = place.upload(np.ascontiguousarray((sample - centre).T, given.precision))
+    best, most, trials, needed = None, 0.0, 0, float(max_trials)
+    while trials < needed:
+        a, b, c = sample[rng.integers(0, len(sample), (3, min(_BATCH, max_trials - trials)))]
+        with np.errstate(all="ignore"):
+            normals = np.cross(b - a, c - a)
+            lengths = np.linalg.norm(normals, axis=1, keepdims=True)
+            # Three points in a line have a normal that is all rounding.
+            sides = (abs(b - a) + abs(c - a)).sum(1)
+            noise = np.finfo(given.precision).eps * (abs(a) + abs(b) + abs(c)).sum(1) * sides
+            normals = np.where(lengths > noise[:, None], normals / lengths, np.nan)
+            planes = np.column_stack([normals, (normals * (a - centre)).sum(1)]).astype(
+                given.precision
+            )
+        scores = place.empty((len(a),), given.precision)
+        arguments = (rows, len(sample), place.upload(planes), threshold, scores)
+        score_plane.launch(place, given.precision, (len(a),), *arguments, cost_ns=0.2 * len(sample))
+        scores, trials = place.to_numpy(scores), trials + len(a)
+        if scores.max() > most:
+            best, most = (normals[scores.argmax()], a[scores.argmax()]), float(scores.max())
+            needed = min(-math.log(_MISS) / (most / len(sample)) ** 3, max_trials)
+    return best
+
+
+@kernel(team=True)
+def score_plane(
+    trial: int, sample: Reals, count: int, planes: Reals, threshold: float, scores: Reals
+) -> None:
+    """Count the points near a plane. `sample` holds all the x, then the y, then the z."""
+    normal, level, near = read(planes, 4 * trial), planes[4 * trial + 3], spread(0.0)
+    for first in range(0, count, LANES):
+        if first + LANES <= count:
+            point = _columns(sample, count, first + lane())
+        else:
+            point = _columns(sample, count, min(first + lane(), count - 1))
+        is_near = (abs(dot(normal, point) - level) <= threshold) & (first + lane() < count)
+        near += select(is_near, 1.0, 0.0)
+    write_total(scores, trial, near)
+
+
+def _columns(sample: Reals, count: int, k: int) -> Vec3:
+    return Vec3(sample[k], sample[count + k], sample[2 * count + k])
+
+
+@kernel(team=True)
+def sum_inliers(
+    chunk: int,
+    points: Reals,
+    count: int,
+    origin: Vec3,
+    normal: Vec3,
+    level: float,
+    threshold: float,
+    mask: Bytes,
+    out: Reals,
+) -> None:
+    moments = spread(no_moments())
+    for first in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, count), LANES):
+        index, point = first + lane(), sub(read_rows(points, first, count), origin)
+        is_near = (abs(dot(normal, point) - level) <= threshold) & (index < count)
+        store_if(index < count, mask, index, int(is_near))
+        moments = with_point(moments, point, is_near)
+    write_total(out, 10 * chunk, moments.size)
+    write_totals(out, 10 * chunk + 1, moments.sums)
+    write_totals(out, 10 * chunk + 4, moments.squares)
+    write_totals(out, 10 * chunk + 7, moments.products)

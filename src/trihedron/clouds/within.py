@@ -1,0 +1,149 @@
+"""The points within a radius."""
+
+from typing import NamedTuple
+
+from ..geometry.vectors import Vec3, is_finite
+from ..runtime.arrays import Array, Place
+from ..runtime.kernel import kernel
+from ..runtime.lang import (
+    LANES,
+    Ints,
+    Ints32,
+    Precision,
+    Reals,
+    append_if,
+    ballot,
+    count_lanes,
+    from_lane,
+    lane,
+    lowest_bit,
+    select,
+    spread,
+    sqrt,
+    store_if,
+)
+from .queries import Queries, ordered, queries_of
+from .search import Rank, point_of_lane, precedes, searching
+from .tree import NONE, HeldTree, Tree, point_at, squared_distance
+
+_LONG_ROW = 2048
+"""Rows up to this length are ranked pair by pair, and longer ones are sorted."""
+
+
+def within_of(
+    tree: HeldTree, place: Place, precision: Precision, points: Array, limit: float
+) -> tuple[Array, Array, Array]:
+    """Return the offsets, indices and distances for `(1, N, 3)` working queries. This waits."""
+    count, queries = points.shape[1], ordered(place, precision, points)
+    counts, search = place.zeros((count + 1,), "int64"), (*tree, *queries, limit)
+    count_within.launch(place, precision, queries[-1:], *search, counts, cost_ns=2000.0)
+    offsets = place.sums(counts)
+    total, longest = int(offsets[-1]), int(counts.max())
+    indices, distances = place.empty((total,), "int64"), place.empty((total,), precision)
+    found = place.empty((total + 32,), precision), place.empty((total + 32,), "int32")
+    each = total / max(count, 1)
+    list_within.launch(
+        place, precision, queries[-1:], *search, offsets, *found, cost_ns=2000.0 + 50 * each
+    )
+    rank_rows.launch(
+        place, precision, (count,), offsets, *found, distances, indices, cost_ns=20.0 + 5 * each
+    )
+    if longest > _LONG_ROW:
+        for row in place.nonzero(counts > _LONG_ROW).tolist():
+            span = slice(*offsets[row - 1 : row + 1].tolist())
+            squares, own = found[0][span], place.take(found[1][span], "int64")
+            order = place.argsort(own)
+            order = place.rows(order, place.ranking(-place.rows(squares, order)))
+            distances[span], indices[span] = (
+                place.rows(distances[span], order),
+                place.rows(own, order),
+            )
+    return offsets, indices, distances
+
+
+class Tally(NamedTuple):
+    """A lane's search ends when its count reaches `enough`."""
+
+    found: int
+    enough: int
+
+
+def _count(tree: Tree, slots: int, queries: Vec3, limit: Rank, tally: Tally) -> tuple[Rank, Tally]:
+    found = spread(0.0)
+    for j in range(LANES):
+        is_near = squared_distance(queries, point_at(tree, slots, j)) <= limit.distance
+        found += select(is_near, 1.0, 0.0)
+    count = tally.found + int(found)
+    distance = select(count >= tally.enough, -1.0, limit.distance)
+    return Rank(distance, limit.row), Tally(count, tally.enough)
+
+
+_counting = searching(_count)
+
+
+def count_near(tree: Tree, queries: Vec3, limit: float, enough: int) -> int:
+    """Return the number of points within a squared distance, or else at least `enough`."""
+    tally: Tally = _counting(tree, queries, spread(Rank(limit, NONE)), Tally(spread(0), enough))[1]
+    return tally.found
+
+
+@kernel(team=True)
+def count_within(team: int, tree: Tree, queries: Queries, limit: float, counts: Ints) -> None:
+    _, is_used, row, points = queries_of(queries, team)
+    store_if(is_used, counts, row + 1, count_near(tree, points, limit, NONE))
+
+
+class Rows(NamedTuple):
+    """Where the neighbours go, and each lane's next place there."""
+
+    distances: Reals
+    indices: Ints32
+    ends: int
+
+
+def _list(tree: Tree, slots: int, queries: Vec3, limit: Rank, rows: Rows) -> tuple[Rank, Rows]:
+    """Take the queries one by one, with a point in each lane."""
+    points, ends, waiting = point_at(tree, slots, lane()), rows.ends, ballot(is_finite(queries))
+    while waiting != 0:
+        k = lowest_bit(waiting)
+        distance = squared_distance(point_of_lane(queries, k), points)
+        is_near, end = distance <= limit.distance, from_lane(ends, k)
+        append_if(is_near, rows.distances, end, distance)
+        append_if(is_near, rows.indices, end, tree.indices[slots + lane()])
+        ends += select(lane() == k, count_lanes(is_near), 0)
+        waiting &= waiting - 1
+    return limit, Rows(rows.distances, rows.indices, ends)
+
+
+_listing = searching(_list)
+
+
+@kernel(team=True)
+def list_within(
+    team: int,
+    tree: Tree,
+    queries: Queries,
+    limit: float,
+    offsets: Ints,
+    distances: Reals,
+    indices: Ints32,
+) -> None:
+    _, _, row, points = queries_of(queries, team)
+    _listing(tree, points, spread(Rank(limit, NONE)), Rows(distances, indices, offsets[row]))
+
+
+@kernel(team=True)
+def rank_rows(
+    row: int, offsets: Ints, squares: Reals, found: Ints32, distances: Reals, indices: Ints
+) -> None:
+    start, end = offsets[row], offsets[row + 1]
+    for first in range(start, end, LANES):
+        k = first + lane()
+        own, rank = Rank(squares[k], int(found[k])), spread(0.0)
+        if end - start > _LONG_ROW:
+            store_if(k < end, distances, k, sqrt(own.distance))
+        else:
+            for other in range(start, end):
+                rank += select(precedes(Rank(squares[other], int(found[other])), own), 1.0, 0.0)
+            store_if(k < end, distances, start + int(rank), sqrt(own.distance))
+            store_if(k < end, indices, start + int(rank), own.row)

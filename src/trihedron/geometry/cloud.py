@@ -1,0 +1,84 @@
+"""Point clouds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from ..runtime.arrays import Array, locate, on_device, precision_of
+from .points import moved_points, row_each
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """`(N, 3)` points, and what belongs to each.
+
+    `normals` are `(N, 3)`. `colors` are `(N, 3)` or `(N, 4)`: uint8, or floats from 0 to 1.
+    `attributes` are arrays of `N` rows. `metadata` describes the whole, such as its LAS scale.
+    """
+
+    points: Array
+    normals: Array | None = None
+    colors: Array | None = None
+    attributes: Mapping[str, Array] = field(default_factory=dict)
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        place, points = locate("points", self.points)
+        precision_of("points", points.dtype)
+        points = points.reshape(0, 3) if tuple(points.shape) == (0,) else points
+        if points.ndim != 2 or points.shape[1] != 3:
+            raise ValueError(f"points must have shape (N, 3), got {tuple(points.shape)}")
+        attributes = {}
+        for name, value in (self.attributes or {}).items():
+            attributes[name] = place.adopt(locate(f"attribute {name!r}", value)[1])
+            if tuple(attributes[name].shape[:1]) != (len(points),):
+                raise ValueError(
+                    f"attribute {name!r} must have {len(points)} rows, one for each point, "
+                    f"got shape {tuple(attributes[name].shape)}"
+                )
+        checked = {
+            name: row_each(name, getattr(self, name), place, len(points), "point")
+            for name in ("normals", "colors")
+        }
+        vars(self).update(
+            checked, points=points, attributes=attributes, metadata=dict(self.metadata or {})
+        )
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, selection: Array) -> Self:
+        """Return the points that a mask, some indices or a slice picks, with all that they have."""
+        if not isinstance(selection, slice):
+            selection = locate("selection", selection)[1]
+            if selection.ndim != 1:
+                raise TypeError(
+                    "a cloud takes a mask, a list of indices or a slice, "
+                    f"got shape {tuple(selection.shape)}"
+                )
+            selection = selection if len(selection) else np.empty(0, np.int64)
+            selection = locate("points", self.points)[0].adopt(selection)
+        return self._mapped(lambda rows: rows[selection])
+
+    def _mapped(self, change: Callable[[Array], Array]) -> Self:
+        return replace(
+            self,
+            points=change(self.points),
+            normals=None if self.normals is None else change(self.normals),
+            colors=None if self.colors is None else change(self.colors),
+            attributes={name: change(rows) for name, rows in self.attributes.items()},
+        )
+
+    def to(self, device: str) -> Self:
+        """Return the cloud on `"cpu"`, `"cuda"` or `"cuda:N"`."""
+        return self._mapped(lambda rows: on_device(rows, device))
+
+    def transformed(self, target_from_source: Array) -> Self:
+        """Return the cloud in another frame.
+
+        Float32 points become float64 if the move would otherwise round away their detail.
+        """
+        points, normals, _ = moved_points(self.points, self.normals, target_from_source)
+        return replace(self, points=points, normals=normals)

@@ -1,0 +1,153 @@
+"""An order of points along Hilbert's curve, whose runs have tighter bounds than Morton's.
+
+A key holds a point's place on the curve above its index, so a plain sort orders the points.
+"""
+
+import math
+
+from ..geometry.bounds import INFINITY
+from ..geometry.vectors import Vec3, absolute, is_finite, largest, read, read_rows, scale, sub
+from ..runtime.arrays import Array, Place
+from ..runtime.kernel import kernel
+from ..runtime.lang import (
+    LANES,
+    TINY,
+    Ints,
+    Precision,
+    Reals,
+    atomic_add,
+    atomic_min,
+    bits_of,
+    lane,
+    per_precision,
+    select,
+    store_if,
+)
+from .morton import cell_at, grid_round, interleaved, sample_of
+
+_CHUNK = 1024
+_MANTISSA = per_precision(float32=23, float64=52)
+_CROWD = 64
+"""More points than this in one cell make a search slow."""
+
+
+def index_mask(count: int) -> int:
+    """Return the bits of a key that hold an index below `count`."""
+    return (1 << max(count - 1, 1).bit_length()) - 1
+
+
+def sorted_keys(place: Place, precision: Precision, points: Array) -> Array:
+    """Return the keys of `(B, N, 3)` points, each row in order, with those not finite last."""
+    clouds, count = points.shape[:2]
+    keys, shift = place.empty((clouds, count), "int64"), index_mask(count).bit_length()
+    shape = (clouds, -(-count // _CHUNK))
+    cost = 6.0 * min(count, _CHUNK)
+    write_curve_keys.launch(place, precision, shape, points, count, shift, keys, cost_ns=cost + 1)
+    return place.sort(keys.reshape(-1) if clouds == 1 else keys, shift)
+
+
+def refined(place: Place, precision: Precision, points: Array, keys: Array) -> Array:
+    """Return one cloud's sorted keys with each crowded cell in order too. This waits."""
+    count = len(keys)
+    if count < 64 * _CROWD:
+        return keys
+    mask, order = index_mask(count), keys
+    cells, shift = keys, mask.bit_length()
+    while True:
+        crowded, runs = place.zeros((1,), "int64"), (points, order, mask, cells, shift)
+        count_crowded.launch(place, precision, (count // _CROWD - 1,), *runs, crowded)
+        if int(crowded[0]) * _CROWD < 8 * math.isqrt(count):
+            return order
+        starts, sizes = place.empty((count,), "int64"), place.zeros((count,), "int64")
+        measure_cells.launch(place, precision, (count,), *runs, starts, sizes, cost_ns=30.0)
+        split_cells.launch(place, precision, (count,), *runs[:3], starts, sizes, cost_ns=60.0)
+        ranks = place.argsort(starts)
+        order, cells, shift = place.rows(order, ranks), place.rows(starts, ranks), 0
+
+
+@kernel(rank=2, team=True)
+def write_curve_keys(
+    cloud: int, chunk: int, points: Reals, count: int, shift: int, keys: Ints
+) -> None:
+    centre, per_spread = grid_round(read(points, 3 * (cloud * count + sample_of(count))))
+    bits = min((62 - shift) // 3, 14)
+    for start in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, count), LANES):
+        index = start + lane()
+        point = read_rows(points, cloud * count + start, (cloud + 1) * count)
+        key = _along_curve(scale(sub(point, centre), per_spread), bits)
+        key = select(is_finite(point), key, 1 << 3 * bits) << shift | index
+        store_if(index < count, keys, cloud * count + index, key)
+
+
+def _along_curve(point: Vec3, bits: int) -> int:
+    """Return a point's place on the curve (Skilling, "Programming the Hilbert curve", 2004)."""
+    x, y, z = cell_at(point.x, bits), cell_at(point.y, bits), cell_at(point.z, bits)
+    for level in range(1, bits):
+        bit = 1 << bits - level
+        x = select(x & bit != 0, x ^ bit - 1, x)
+        x, y = _turned(x, y, bit)
+        x, z = _turned(x, z, bit)
+    key = interleaved(x, y, z)
+    for step in range(6):  # from a Gray code to a count
+        key ^= key >> (1 << step)
+    return key
+
+
+def _turned(x: int, other: int, bit: int) -> tuple[int, int]:
+    swapped = (x ^ other) & bit - 1
+    is_high = other & bit != 0
+    return x ^ select(is_high, bit - 1, swapped), select(is_high, other, other ^ swapped)
+
+
+@kernel()
+def count_crowded(
+    run: int, points: Reals, order: Ints, mask: int, cells: Ints, shift: int, crowded: Ints
+) -> None:
+    first, last = run * _CROWD, (run + 1) * _CROWD
+    if cells[first] >> shift == cells[last] >> shift:
+        gap = sub(read(points, 3 * (order[first] & mask)), read(points, 3 * (order[last] & mask)))
+        if 4.0 * TINY < largest(absolute(gap)) < INFINITY and is_finite(gap):
+            atomic_add(crowded, 0, 1)
+
+
+def _from_first(points: Reals, order: Ints, mask: int, k: int, first: int) -> Vec3:
+    return sub(read(points, 3 * (order[k] & mask)), read(points, 3 * (order[first] & mask)))
+
+
+@kernel()
+def measure_cells(
+    k: int,
+    points: Reals,
+    order: Ints,
+    mask: int,
+    cells: Ints,
+    shift: int,
+    starts: Ints,
+    sizes: Ints,
+) -> None:
+    """Write where each point's cell starts and there, negated, a number that rises with its size.
+
+    That number's low 31 bits are the position of a point that is about the farthest.
+    """
+    first, last = 0, k
+    while first < last:
+        middle = (first + last) >> 1
+        if cells[middle] >> shift < cells[k] >> shift:
+            first = middle + 1
+        else:
+            last = middle
+    starts[k], gap = first, _from_first(points, order, mask, k, first)
+    if is_finite(gap):
+        size = -(bits_of(largest(absolute(gap))) >> _MANTISSA << 31 | k)
+        if size < sizes[first]:
+            atomic_min(sizes, first, size)
+
+
+@kernel()
+def split_cells(k: int, points: Reals, order: Ints, mask: int, starts: Ints, sizes: Ints) -> None:
+    """Follow each start with a place on a curve that just covers its cell's points."""
+    first = starts[k]
+    farthest = max(-sizes[first] & (1 << 31) - 1, first)
+    size = max(largest(absolute(_from_first(points, order, mask, farthest, first))), TINY)
+    gap = _from_first(points, order, mask, k, first)
+    starts[k] = first << 33 | _along_curve(scale(gap, 2.0 / size), 11)
