@@ -6,17 +6,20 @@ from functools import cache
 import numpy as np
 
 from ..geometry.cloud import Cloud
+from ..geometry.least_squares import write_totals
 from ..geometry.scatter import Moments, no_moments, thinnest_axis, with_point
-from ..geometry.vectors import Vec3, dot, largest, scale, sub
-from ..runtime.arrays import Array, Place, namespace, on_host
+from ..geometry.vectors import Vec3, add, dot, largest, scale, sub
+from ..runtime.arrays import Array, Place, on_host
 from ..runtime.kernel import Kernel, kernel
 from ..runtime.lang import (
     HUGE,
     LANES,
     Bytes,
+    Floats64,
     Precision,
     Reals,
     lane,
+    real,
     reciprocal,
     select,
     spread,
@@ -24,12 +27,15 @@ from ..runtime.lang import (
     store_if,
     thread_ints32,
     thread_reals,
+    wide,
 )
 from .arguments import points_of, squared_limit, whole
 from .lists import MAX_K, Spare, finder, launch_with_lists, offset_of, room_for
 from .search import Rank, searching
 from .tree import NONE, HeldTree, Tree, build, point_at, squared_distance
 from .within import count_near
+
+_CHUNK = 2048
 
 
 def normals(
@@ -104,14 +110,27 @@ def inliers(
         place.full((len(array),), precision, math.nan),
     )
     _spacing(tree, place, precision, k, math.inf, means)
-    xp, wide = namespace(means), place.take(means, "float64")
-    counted = xp.isfinite(wide)
-    count = place.take(counted, "float64").sum()
+    rows = place.empty((-(-len(array) // _CHUNK), 3), "float64")
+    sum_powers.launch(place, precision, (len(rows),), means, len(array), rows, cost_ns=_CHUNK)
     with np.errstate(all="ignore"):
-        mean = xp.where(counted, wide, 0.0).sum() / count
-        variance = (xp.where(counted, wide - mean, 0.0) ** 2).sum() / (count - 1).clip(1, None)
+        count, total, squares = rows.sum(0)
+        variance = (squares - total * total / count).clip(0, None) / (count - 1).clip(1, None)
         # The margin keeps points whose spacings are equal but for rounding.
-        return place.give(wide <= mean * (1 + 1e-5) + deviations * variance**0.5)
+        return place.give(means <= total / count * (1 + 1e-5) + deviations * variance**0.5)
+
+
+@wide
+def _write_powers(values: Reals, first: int, end: int, out: Floats64, k: int) -> None:
+    sums = spread(Vec3(0.0, 0.0, 0.0))
+    for start in range(first, end, LANES):
+        x = real(values[min(start + lane(), end - 1)])
+        sums = select((x == x) & (start + lane() < end), add(sums, Vec3(1.0, x, x * x)), sums)
+    write_totals(out, k, sums)
+
+
+@kernel(team=True)
+def sum_powers(chunk: int, values: Reals, count: int, out: Floats64) -> None:
+    _write_powers(values, chunk * _CHUNK, min((chunk + 1) * _CHUNK, count), out, 3 * chunk)
 
 
 def _spacing(

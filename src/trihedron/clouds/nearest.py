@@ -16,7 +16,7 @@ from ..runtime.lang import (
     thread_reals,
 )
 from .lists import Spare, finder, launch_with_lists, offset_of, room_for
-from .queries import Queries, ordered, queries_of
+from .queries import Queries, expect_queries, ordered, queries_of
 from .search import Rank
 from .tree import NONE, HeldTree, Tree, of_cloud
 
@@ -49,6 +49,8 @@ def nearest_kernel(capacity: int) -> Kernel:
         spare: Spare,
     ) -> None:
         cloud, is_used, row, points = queries_of(queries, spare.first + team)
+        expect_queries(queries, spare.first + team, distances, k)
+        expect_queries(queries, spare.first + team, indices, k)
         if capacity:
             spare = Spare(thread_reals(room), thread_ints32(room), spare.first)
         found = find(of_cloud(tree, cloud), points, Rank(limit, NONE), k, spare, team)

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from ..geometry.cloud import Cloud
 from ..geometry.least_squares import write_total, write_totals
 from ..geometry.scatter import no_moments, with_point
-from ..geometry.vectors import Vec3, dot, read, read_rows, sub
+from ..geometry.vectors import Vec3, absolute, add, cross, dot, largest, read_rows, scale, sub
 from ..runtime.arrays import Array
 from ..runtime.checks import positive
 from ..runtime.kernel import kernel
-from ..runtime.lang import LANES, Bytes, Reals, lane, select, spread, store_if
+from ..runtime.lang import LANES, ROUNDING, Bytes, Ints, Reals, lane, select, spread, sqrt, store_if
 from .arguments import Points, finite_sample, points_of, whole
 
 _SAMPLE, _BATCH, _CHUNK = 4096, 1024, 2048
@@ -57,7 +57,7 @@ def fit_plane(
             place, precision, (len(rows),), array, count, *plane, mask, rows, cost_ns=3.0 * _CHUNK
         )
         sums = place.to_numpy(rows).sum(0, dtype=np.float64)
-        if fit == _MOST_FITS or sums[0] < 3 or sums[0] == before:
+        if fit == _MOST_FITS or sums[0] < 3 or abs(sums[0] - before) <= 1e-3 * before:
             break
         before, mean = sums[0], sums[1:4] / sums[0]
         scatter = sums[[[4, 9, 8], [9, 5, 7], [8, 7, 6]]] / before - np.outer(mean, mean)
@@ -70,47 +70,53 @@ def _best_trial(
     given: Points, threshold: float, rng: np.random.Generator, max_trials: int
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]] | None:
     """Return the normal and a point of the plane through three points that fits a sample best."""
-    place, sample = given.place, finite_sample(given, _SAMPLE, rng)
+    (place, precision, _), sample = given, finite_sample(given, _SAMPLE, rng)
     if len(sample) < 3:
         return None
     centre = np.median(sample, axis=0)
-    rows = place.upload(np.ascontiguousarray((sample - centre).T, given.precision))
+    rows = place.upload(np.ascontiguousarray((sample - centre).T, precision))
     best, most, trials, needed = None, 0.0, 0, float(max_trials)
     while trials < needed:
-        a, b, c = sample[rng.integers(0, len(sample), (3, min(_BATCH, max_trials - trials)))]
-        with np.errstate(all="ignore"):
-            normals = np.cross(b - a, c - a)
-            lengths = np.linalg.norm(normals, axis=1, keepdims=True)
-            # Three points in a line have a normal that is all rounding.
-            sides = (abs(b - a) + abs(c - a)).sum(1)
-            noise = np.finfo(given.precision).eps * (abs(a) + abs(b) + abs(c)).sum(1) * sides
-            normals = np.where(lengths > noise[:, None], normals / lengths, np.nan)
-            planes = np.column_stack([normals, (normals * (a - centre)).sum(1)]).astype(
-                given.precision
-            )
-        scores = place.empty((len(a),), given.precision)
-        arguments = (rows, len(sample), place.upload(planes), threshold, scores)
-        score_plane.launch(place, given.precision, (len(a),), *arguments, cost_ns=0.2 * len(sample))
-        scores, trials = place.to_numpy(scores), trials + len(a)
+        size = min(math.ceil(needed) - trials, _BATCH + 8 * trials, 32 * _BATCH)
+        corners, scores = rng.integers(0, len(sample), (size, 3)), place.empty((size,), precision)
+        arguments = (rows, len(sample), place.upload(corners), abs(centre).max(), threshold, scores)
+        score_plane.launch(place, precision, (size,), *arguments, cost_ns=0.2 * len(sample))
+        scores, trials = place.to_numpy(scores), trials + size
         if scores.max() > most:
-            best, most = (normals[scores.argmax()], a[scores.argmax()]), float(scores.max())
+            best, most = sample[corners[scores.argmax()]], float(scores.max())
             needed = min(-math.log(_MISS) / (most / len(sample)) ** 3, max_trials)
-    return best
+    if best is None:
+        return None
+    return np.linalg.svd(best[1:] - best[0])[2][2], best[0]
 
 
 @kernel(team=True)
 def score_plane(
-    trial: int, sample: Reals, count: int, planes: Reals, threshold: float, scores: Reals
+    trial: int,
+    sample: Reals,
+    count: int,
+    corners: Ints,
+    offset: float,
+    threshold: float,
+    scores: Reals,
 ) -> None:
-    """Count the points near a plane. `sample` holds all the x, then the y, then the z."""
-    normal, level, near = read(planes, 4 * trial), planes[4 * trial + 3], spread(0.0)
-    for first in range(0, count, LANES):
-        if first + LANES <= count:
-            point = _columns(sample, count, first + lane())
-        else:
-            point = _columns(sample, count, min(first + lane(), count - 1))
-        is_near = (abs(dot(normal, point) - level) <= threshold) & (first + lane() < count)
-        near += select(is_near, 1.0, 0.0)
+    """Count the points near a plane. `sample` holds all x, then y, then z, moved by `offset`."""
+    a = _columns(sample, count, corners[3 * trial])
+    u = sub(_columns(sample, count, corners[3 * trial + 1]), a)
+    v = sub(_columns(sample, count, corners[3 * trial + 2]), a)
+    side = largest(add(absolute(u), absolute(v)))
+    normal = cross(scale(u, 1.0 / side), scale(v, 1.0 / side))
+    length, near = sqrt(dot(normal, normal)), spread(0.0)
+    # Three points in a line have a normal that is all rounding.
+    if length * side > 8.0 * ROUNDING * (offset + largest(absolute(a)) + side):
+        normal = scale(normal, 1.0 / length)
+        level, whole_lanes = dot(normal, a), count & -LANES
+        for first in range(0, whole_lanes, LANES):
+            off = dot(normal, _columns(sample, count, first + lane())) - level
+            near += select(abs(off) <= threshold, 1.0, 0.0)
+        last = whole_lanes + lane()
+        off = dot(normal, _columns(sample, count, min(last, count - 1))) - level
+        near += select((abs(off) <= threshold) & (last < count), 1.0, 0.0)
     write_total(scores, trial, near)
 
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from ..geometry.vectors import Vec3, read
 from ..runtime.arrays import Array, Place
-from ..runtime.lang import LANES, Ints, Precision, Reals, lane, select, value_on
-from ..spatial.hilbert import index_mask, sorted_keys
+from ..runtime.lang import LANES, Buffer, Ints, Number, Precision, Reals, lane, select, value_on
+from ..spatial.hilbert import expect_rows, index_mask, sorted_keys
 from .tree import MAX_POINTS, NAN
 
 _BUSY_TEAMS = 2048
@@ -43,5 +43,13 @@ def queries_of(queries: Queries, team: int) -> tuple[int, bool, int, Vec3]:
     is_used = (position < queries.size) & (lane() < queries.width)
     row = first + min(position, queries.size - 1)
     if queries.mask:
+        expect_queries(queries, team + 1, queries.points, 3)
         row = first + (queries.keys[row] & queries.mask)
     return cloud, is_used, row, select(is_used, read(queries.points, 3 * row), Vec3(NAN, NAN, NAN))
+
+
+def expect_queries(queries: Queries, team: int, buffer: Buffer[Number], width: int) -> None:
+    """Start to fetch a team's rows of a buffer, in the first cloud."""
+    if queries.mask:
+        end = min((team + 1) * LANES, queries.size)
+        expect_rows(buffer, width, queries.keys, queries.mask, team * LANES, end)

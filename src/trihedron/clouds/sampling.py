@@ -1,7 +1,8 @@
 """Farthest-point sampling.
 
-Each entry of the tree remembers its point that is farthest from the samples. A new sample revisits
-only the entries that it is nearer to than that.
+Each entry of a tree remembers its point that is farthest from the samples. A new sample revisits
+only the entries that it is nearer to than that. A GPU cuts a cloud into parts, with a tree and a
+team for each, and the teams vote on every sample.
 """
 
 import math
@@ -10,20 +11,25 @@ from typing import NamedTuple
 from ..geometry.bounds import INFINITY
 from ..geometry.cloud import Cloud
 from ..geometry.vectors import Vec3, is_finite, read
-from ..runtime.arrays import Array
-from ..runtime.kernel import kernel
+from ..runtime.arrays import Array, Place
+from ..runtime.kernel import kernel, teams_at_once
 from ..runtime.lang import (
     LANE_BITS,
     LANES,
+    ON_CPU,
     Ints,
     Ints32,
     Reals,
     ballot,
+    bits_of,
     from_lane,
     lane,
     least,
+    load_fresh,
     lowest_bit,
+    publish_if,
     select,
+    spread,
     thread,
     thread_ints,
 )
@@ -42,6 +48,8 @@ from .tree import (
     squared_distance,
 )
 
+_LEAST_PART, _MOST_PARTS = 1024, 256
+
 
 def farthest(points: Array | Cloud, k: int, *, start: int = 0) -> Array:
     """Return the `(..., k)` indices of samples from each cloud of `(..., N, 3)` points.
@@ -53,16 +61,31 @@ def farthest(points: Array | Cloud, k: int, *, start: int = 0) -> Array:
     (*batch, count, _), k = array.shape, whole("k", k, 0)
     start, clouds = whole("start", start, 0, max(count - 1, 0)), math.prod(batch)
     out = place.full((*batch, k), "int64", -1)
-    if count and k:
-        tree = build(place, precision, array.reshape(clouds, count, 3))
+    if count and k and clouds:
+        parts, size = _parts(place, clouds, count)
+        array = array.reshape(clouds, count, 3)
+        if parts * size > count:
+            array, given = place.full((clouds, parts * size, 3), precision, math.nan), array
+            array[:, :count] = given
+        tree = build(place, precision, array.reshape(clouds * parts, size, 3))
         remaining = (
             place.full((len(tree.indices),), precision, math.inf),
             place.full((len(tree.firsts),), precision, math.inf),
             place.empty((len(tree.firsts),), "int32"),
         )
-        arguments = (*tree, *remaining, array, count, start, k, out)
-        sample_cloud.launch(place, precision, (clouds,), *arguments, cost_ns=count + 500.0 * k)
+        votes = place.zeros((clouds, 4, parts), "int64")
+        arguments = (*tree, *remaining, array, parts, size, votes, start, k, out)
+        sample_cloud.launch(
+            place, precision, (clouds * parts,), *arguments, cost_ns=count + 500.0 * k
+        )
     return place.give(out)
+
+
+def _parts(place: Place, clouds: int, count: int) -> tuple[int, int]:
+    """Return the number and size of each cloud's parts. Their teams must all run at once."""
+    room = min(teams_at_once(place) // clouds, _MOST_PARTS)
+    parts = max(min(-(-count // _LEAST_PART), room), 1)
+    return parts, -(-count // parts)
 
 
 class Remaining(NamedTuple):
@@ -135,22 +158,70 @@ def _put(remaining: Remaining, entries: int, children: Rank) -> None:
     remaining.indices[entries + lane()] = children.row
 
 
-@kernel(team=True)
+def _elected(
+    votes: Ints, first: int, parts: int, part: int, turn: int, merit: int, row: int
+) -> int:
+    """Publish a part's candidate, wait for the others', and return the best one's row.
+
+    Each of a vote's two words ends in a stamp of its turn. No team gets two turns ahead of another.
+    """
+    stamp, first = (turn >> 1) % 3 + 1, first + (turn & 1) * 2 * parts
+    publish_if(lane() == 0, votes, first + part + lane(), merit >> 2 << 2 | stamp)
+    publish_if(
+        lane() == 0,
+        votes,
+        first + parts + part + lane(),
+        ((merit & 3) << 31 | NONE - row) << 2 | stamp,
+    )
+    is_late, high, low = True, spread(-1), spread(-1)
+    while is_late:
+        late, high, low = spread(0), spread(-1), spread(-1)
+        for others in range(0, parts, LANES):
+            other = first + min(others + lane(), parts - 1)
+            a, b = load_fresh(votes, other), load_fresh(votes, other + parts)
+            late |= (a ^ stamp) | (b ^ stamp)
+            low = select(a > high, b, select(a == high, max(b, low), low))
+            high = max(a, high)
+        is_late = ballot(late & 3 != 0) != 0
+    low = select(high == -least(-high), low, 0)
+    return NONE - (-least(-low) >> 2 & NONE)
+
+
+@kernel(team=True, registers=128, together=True)
 def sample_cloud(
-    cloud: int,
+    team: int,
     trees: Tree,
     remaining: Remaining,
     points: Reals,
-    count: int,
+    parts: int,
+    size: int,
+    votes: Ints,
     start: int,
     k: int,
     out: Ints,
 ) -> None:
-    tree, stack, sample, taken = of_cloud(trees, cloud), thread_ints(LEVELS), start, 0
-    if not is_finite(read(points, 3 * (cloud * count + start))):
-        sample = least(int(tree.firsts[entries_of(tree, tree.depth, 0) + lane()]))
-    while (sample != NONE) & (taken < k):
-        if thread() == 0:
-            out[cloud * k + taken] = sample
-        best = _after(tree, remaining, stack, read(points, 3 * (cloud * count + sample)), sample)
-        sample, taken = best.row if best.distance >= 0.0 else NONE, taken + 1
+    tree, stack, cloud, part = (
+        of_cloud(trees, team),
+        thread_ints(LEVELS),
+        team // parts,
+        team % parts,
+    )
+    first, base, turn = cloud * parts * size, part * size, 0
+    # The first turn elects the start or, if that is not finite, the first point that is.
+    lowest = least(int(tree.firsts[entries_of(tree, tree.depth, 0) + lane()]))
+    sample = NONE if lowest == NONE else base + lowest
+    sample = start if is_finite(read(points, 3 * (first + start))) else sample
+    merit = 0
+    while turn < k:
+        if not ON_CPU and parts > 1:
+            sample = _elected(votes, 4 * parts * cloud, parts, part, turn, merit, sample)
+        if sample == NONE:
+            break
+        if (thread() == 0) & (part == 0):
+            out[cloud * k + turn] = sample
+        best = _after(tree, remaining, stack, read(points, 3 * (first + sample)), sample - base)
+        is_left, turn = best.distance >= 0.0, turn + 1
+        sample, merit = (
+            base + best.row if is_left else NONE,
+            bits_of(best.distance) if is_left else 0,
+        )

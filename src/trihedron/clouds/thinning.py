@@ -10,6 +10,7 @@ from ..runtime.arrays import Array, Place, namespace, precision_of
 from ..runtime.checks import positive
 from ..runtime.kernel import kernel
 from ..runtime.lang import Floats64, Ints, Reals, real, wide
+from ..spatial.hilbert import expect_rows
 from .arguments import points_of
 from .voxels import HeldGroups, grouped, ranks_of
 
@@ -66,7 +67,15 @@ def means(place: Place, groups: HeldGroups, values: Array) -> Array:
         place, precision, (len(runs), triples), *rows, groups.starts, found, runs, cost_ns=100.0
     )
     average.launch(
-        place, precision, (found, triples), *rows, groups.starts, runs, out, cost_ns=each + 5
+        place,
+        precision,
+        (found, triples),
+        *rows,
+        groups.starts,
+        runs,
+        len(groups.order),
+        out,
+        cost_ns=each + 5,
     )
     return out
 
@@ -207,8 +216,11 @@ def average(
     width: int,
     starts: Ints,
     runs: Floats64,
+    count: int,
     out: Reals,
 ) -> None:
     column = 3 * triple
+    ahead = min(starts[group + 1], starts[group] + 32) + 32
+    expect_rows(values, width, order, mask, starts[group] + 32, min(ahead, count))
     mean = _mean(order, mask, values, width, column, starts[group], starts[group + 1], runs)
     _put_columns(out, group * width + column, width - column, mean)

@@ -27,7 +27,7 @@ from ..runtime.lang import (
     value_on,
 )
 from ..runtime.records import columns
-from ..spatial.hilbert import index_mask, refined, sorted_keys
+from ..spatial.hilbert import expect_rows, index_mask, refined, sorted_keys
 
 MAX_POINTS = 2**30
 NONE = 2**31 - 1
@@ -157,6 +157,8 @@ def fill_leaves(
 ) -> None:
     tree, box, index = of_cloud(trees, cloud), spread(nowhere()), spread(NONE)
     if leaf * LANES < count:
+        if cloud == 0:
+            expect_rows(points, 3, keys, mask, (leaf + 4) * LANES, min((leaf + 5) * LANES, count))
         slot = min(leaf * LANES + lane(), count - 1)
         given = keys[cloud * count + slot] & mask if count > LANES else slot
         point = read(points, 3 * (cloud * count + given))

@@ -249,6 +249,14 @@ def _load_fresh(call: _Call) -> Any:
     return call.builder.load(call.builder.gep(call.values[0], [call.operand(1, types.int64)]))
 
 
+@_implement("prefetch", _nothing)
+def _prefetch(call: _Call) -> None:
+    address = call.builder.gep(call.values[0], [call.operand(1, types.int64)])
+    address = call.builder.bitcast(address, cgutils.voidptr_t)
+    hints = I32(0), I32(3), I32(1)  # to read, into every level, as data
+    call_llvm(call.builder, "prefetch", ir.VoidType(), [address.type], address, *hints)
+
+
 @_implement("publish_if", _nothing)
 @_implement("store_if", _nothing)
 def _store_if(call: _Call) -> None:

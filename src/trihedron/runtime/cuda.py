@@ -13,7 +13,7 @@ from typing import Any
 from . import cache as disk
 from .arrays import Place
 from .install import installed, missing_cuda
-from .kernel import Kernel
+from .kernel import TEAMS_PER_PROCESSOR, Kernel
 from .lang import THREADS, Variant, value_on
 
 try:
@@ -53,6 +53,14 @@ def _open(gpu: int) -> tuple[Any, tuple[int, int]]:
         )
     )
     return _checked(*driver.cuDevicePrimaryCtxRetain(device)), (major, minor)
+
+
+@cache
+def processors(gpu: int) -> int:
+    """Return a GPU's number of multiprocessors."""
+    _open(gpu)
+    name = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+    return int(_checked(*driver.cuDeviceGetAttribute(name, _checked(*driver.cuDeviceGet(gpu)))))
 
 
 @cache
@@ -104,6 +112,7 @@ class Program:
         self._pack = struct.Struct("=" + layout).pack_into
         self._arguments = _Arguments(1 + kernel.rank + len(elements))
         self._threads = block_size(kernel)
+        self._together = TEAMS_PER_PROCESSOR * processors(gpu) if kernel.together else 0
         self._indices_per_block = 1 if kernel.team else self._threads
 
     def run(self, count: int, values: Sequence[float], place: Place, cost_ns: float) -> None:
@@ -116,19 +125,11 @@ class Program:
             for skipped in range(0, count, _MAX_BLOCKS * each):
                 self._pack(arguments.values, 0, skipped, *values)
                 blocks = min(-((skipped - count) // each), _MAX_BLOCKS)
-                (status,) = driver.cuLaunchKernel(
-                    self._function,
-                    blocks,
-                    1,
-                    1,
-                    self._threads,
-                    1,
-                    1,
-                    0,
-                    place.stream(),
-                    arguments.address,
-                    0,
-                )
+                grid = (self._function, blocks, 1, 1, self._threads, 1, 1, 0, place.stream())
+                if blocks <= self._together:
+                    (status,) = driver.cuLaunchCooperativeKernel(*grid, arguments.address)
+                else:
+                    (status,) = driver.cuLaunchKernel(*grid, arguments.address, 0)
                 if status:
                     _checked(status)
         finally:

@@ -36,6 +36,7 @@ class Compiled(NamedTuple):
 
 def compile_kernel(kernel: Kernel, variant: Variant, capability: tuple[int, int]) -> Compiled:
     """Compile a kernel for GPUs of one compute capability."""
+    variant = variant._replace(generation=min(capability[0], 8))
     extents, threads = [f"n{axis}" for axis in range(kernel.rank)], block_size(kernel)
     source = _GRID.format(
         name=kernel.name,
@@ -83,6 +84,8 @@ def _hide_helpers(module: Any) -> None:
 
 @cache
 def _adopt(value: Any, variant: Variant) -> Any:
+    if value == "least" and variant.generation >= 8:
+        return PRIMITIVES["least_at_once"]
     if isinstance(value, str):
         return PRIMITIVES.get(
             value

@@ -195,9 +195,7 @@ for _real in (types.float32, types.float64):
     _scratch(f"thread_reals_{_real}", _real, shared=False)
     _scratch(f"team_reals_{_real}", _real, shared=True)
 _conversion("int", types.int64)
-_implement("int32", lambda kind: types.int64)(
-    lambda call: arith.extsi(_integer(64), call.operand(0, types.int32))
-)
+_conversion("int32", types.int32)
 _conversion("any_lane", types.boolean)
 _scratch("thread_ints", types.int64, shared=False)
 _scratch("thread_ints32", types.int32, shared=False)
@@ -389,6 +387,37 @@ def _least(call: _Call) -> Any:
     if call.is_float:
         return _reduce(call, lambda a, b: call.libdevice("fminf", "fmin", a, b))
     return _reduce(call, arith.minsi)
+
+
+@_implement("least_at_once", _promoted)
+def _least_at_once(call: _Call) -> Any:
+    """From compute capability 8, one instruction finds the least of 32-bit integers."""
+    word, whole = _integer(32), _integer(call.result.bitwidth)
+
+    def number(value: int, kind: Any = whole) -> Any:
+        return arith.constant(kind, value)
+
+    def lowest(x: Any) -> Any:
+        text = "redux.sync.min.s32 $0, $1, 0xffffffff;"
+        return llvm.inline_asm(word, [x], text, "=r,r", has_side_effects=True)
+
+    def ordered(bits: Any) -> Any:  # a negative float's other bits fall as it rises
+        if not call.is_float:
+            return bits
+        return arith.xori(bits, arith.shrui(arith.shrsi(bits, number(whole.width - 1)), number(1)))
+
+    if call.kinds[0] == types.int32:
+        return arith.extsi(whole, lowest(call.values[0]))
+    x = call.operand(0)
+    bits = ordered(arith.bitcast(whole, x))
+    if whole == word:
+        return arith.bitcast(x.type, ordered(lowest(bits)))
+    high, sign = arith.trunci(word, arith.shrsi(bits, number(32))), number(-(2**31), word)
+    top, low = lowest(high), arith.xori(arith.trunci(word, bits), sign)
+    is_top = arith.cmpi(arith.CmpIPredicate.eq, high, top)
+    bottom = arith.xori(lowest(arith.select(is_top, low, number(2**31 - 1, word))), sign)
+    joined = arith.ori(arith.shli(arith.extui(whole, top), number(32)), arith.extui(whole, bottom))
+    return arith.bitcast(x.type, ordered(joined))
 
 
 _implement("total", _promoted)(lambda call: _reduce(call, arith.addf))

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_INDICES = 2**48
 """The most indices in one launch."""
+TEAMS_PER_PROCESSOR = 4
 
 # Neither compiler is thread-safe, and a child forked in mid-compilation would inherit held locks.
 _compiling = threading.RLock()
@@ -41,14 +42,21 @@ class Kernel:
 
     The other parameters are annotated `int`, `float`, a buffer type of `lang`, or a named tuple of
     these. A `team` kernel runs each index on `LANES` lanes together. On a GPU, fewer `registers`
-    for each thread let more threads hide each other's waits for memory.
+    for each thread let more threads hide each other's waits for memory. Teams that run
+    `together`, at most `teams_at_once`, may wait for each other.
     """
 
     def __init__(
-        self, body: Callable[..., None], rank: int, team: bool, registers: int = 255
+        self,
+        body: Callable[..., None],
+        rank: int,
+        team: bool,
+        registers: int = 255,
+        together: bool = False,
     ) -> None:
         self.body = cast(FunctionType, body)
         self.rank, self.team, self.registers = rank, team, registers
+        self.together = together
         self.name = body.__name__
         names = body.__code__.co_varnames[rank : body.__code__.co_argcount]
         self.signature = Signature(body.__annotations__[name] for name in names)
@@ -117,12 +125,21 @@ class Kernel:
 
 
 def kernel(
-    *, rank: int = 1, team: bool = False, registers: int = 255
+    *, rank: int = 1, team: bool = False, registers: int = 255, together: bool = False
 ) -> Callable[[Callable[..., None]], Kernel]:
     """Return a decorator that makes a `Kernel` of one to three dimensions."""
     if rank not in (1, 2, 3):
         raise ValueError(f"rank must be 1, 2 or 3, got {rank}")
-    return lambda body: Kernel(body, rank, team, registers)
+    return lambda body: Kernel(body, rank, team, registers, together)
+
+
+def teams_at_once(place: "Place") -> int:
+    """Return how many teams are sure to fit on a device at one time."""
+    if place.target == "cpu":
+        return 1
+    from .cuda import processors
+
+    return TEAMS_PER_PROCESSOR * processors(place.gpu)
 
 
 def checked_shape(shape: tuple[int, ...]) -> tuple[int, ...]:

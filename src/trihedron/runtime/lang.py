@@ -55,10 +55,11 @@ class Ints32(Buffer[int], Protocol):
 
 
 class Variant(NamedTuple):
-    """What a function is compiled for."""
+    """What a function is compiled for. The CUDA compiler adds the card's major `generation`."""
 
     target: Target
     real: Precision
+    generation: int = 0
 
 
 @dataclass(frozen=True)
@@ -238,6 +239,11 @@ def load4(buffer: Buffer[Number], offset: int, row: int) -> tuple[Number, Number
 @primitive
 def load_triples(buffer: Buffer[Number], offset: int) -> tuple[Number, Number, Number]:
     """Give each lane in turn three numbers from `offset` on. On the CPU, gathering is slower."""
+
+
+@primitive
+def prefetch(buffer: Buffer[Number], offset: int) -> None:
+    """Start to bring an element into the cache, on the CPU only."""
 
 
 @primitive

@@ -11,8 +11,11 @@ from ..runtime.arrays import Array, Place
 from ..runtime.kernel import kernel
 from ..runtime.lang import (
     LANES,
+    ON_CPU,
     TINY,
+    Buffer,
     Ints,
+    Number,
     Precision,
     Reals,
     atomic_add,
@@ -20,6 +23,7 @@ from ..runtime.lang import (
     bits_of,
     lane,
     per_precision,
+    prefetch,
     select,
     store_if,
 )
@@ -37,7 +41,7 @@ def index_mask(count: int) -> int:
 
 
 def sorted_keys(place: Place, precision: Precision, points: Array) -> Array:
-    """Return the keys of `(B, N, 3)` points, each row in order, with those not finite last."""
+    """Return the keys of `(B, N, 3)` points, each row in order."""
     clouds, count = points.shape[:2]
     keys, shift = place.empty((clouds, count), "int64"), index_mask(count).bit_length()
     shape = (clouds, -(-count // _CHUNK))
@@ -70,12 +74,12 @@ def write_curve_keys(
     cloud: int, chunk: int, points: Reals, count: int, shift: int, keys: Ints
 ) -> None:
     centre, per_spread = grid_round(read(points, 3 * (cloud * count + sample_of(count))))
-    bits = min((62 - shift) // 3, 14)
+    bits = min((63 - shift) // 3, 14)
     for start in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, count), LANES):
         index = start + lane()
         point = read_rows(points, cloud * count + start, (cloud + 1) * count)
         key = _along_curve(scale(sub(point, centre), per_spread), bits)
-        key = select(is_finite(point), key, 1 << 3 * bits) << shift | index
+        key = select(is_finite(point), key, (1 << 3 * bits) - 1) << shift | index
         store_if(index < count, keys, cloud * count + index, key)
 
 
@@ -151,3 +155,12 @@ def split_cells(k: int, points: Reals, order: Ints, mask: int, starts: Ints, siz
     size = max(largest(absolute(_from_first(points, order, mask, farthest, first))), TINY)
     gap = _from_first(points, order, mask, k, first)
     starts[k] = first << 33 | _along_curve(scale(gap, 2.0 / size), 11)
+
+
+def expect_rows(
+    buffer: Buffer[Number], width: int, keys: Ints, mask: int, first: int, end: int
+) -> None:
+    """Start to fetch the rows that some keys name. They are scattered, and a CPU would wait."""
+    if ON_CPU:
+        for k in range(first, end):
+            prefetch(buffer, (keys[k] & mask) * width)
