@@ -7,6 +7,7 @@ import typer
 
 from .. import __version__
 from .convert import convert
+from .demo import demo
 from .doctor import doctor
 from .fuse import fuse
 from .iou import iou
@@ -16,6 +17,7 @@ from .register import register
 from .render import render
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo)
 app.command()(iou)
 app.command()(nms)
 app.command()(render)

@@ -1,11 +1,13 @@
 """`trihedron fuse`."""
 
+import math
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .options import Device, check_output, numbers_in
+from .options import check_output, numbers_in
 
 if TYPE_CHECKING:
     from ..fusion import Volume
@@ -57,7 +59,16 @@ def fuse(
     preview: Annotated[Path | None, typer.Option(help="Draw the mesh in a PNG file.")] = None,
     load: Annotated[Path | None, typer.Option(help="Continue a saved volume.")] = None,
     save: Annotated[Path | None, typer.Option(help="Save the volume.")] = None,
-    device: Device = "cpu",
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Share a posed sequence over a Dask cluster."),
+    ] = None,
+    device: Annotated[
+        str | None,
+        typer.Option(
+            help="cpu, cuda or cuda:N. By default the CPU, or a cluster's GPUs if it has any."
+        ),
+    ] = None,
 ) -> None:
     """Fuse a depth sequence into a mesh. Ctrl-C stops early, and writes what was fused."""
     from ..geometry.poses import pose
@@ -84,6 +95,11 @@ def fuse(
         (save, (".npz",)),
     ):
         check_output(path, suffixes, *own)
+    if scheduler and (track or max_weight not in (None, math.inf)):
+        raise ValueError(
+            "--scheduler fuses frames in any order, so it takes neither --track nor --max-weight"
+        )
+    here = "cpu" if scheduler else device or "cpu"
     corner = numbers_in("--origin", origin, 3)
     settings = {
         "voxel": voxel,
@@ -91,20 +107,24 @@ def fuse(
         "world_from_volume": corner and pose(corner),
         "truncation": truncation,
         "max_depth": max_depth,
-        "max_weight": max_weight,
+        "max_weight": math.inf if scheduler and not load else max_weight,
     }
     volume = _volume(
-        load, device, {name: value for name, value in settings.items() if value is not None}
+        load, here, {name: value for name, value in settings.items() if value is not None}
     )
     if not min_weight <= volume.max_weight:
         raise ValueError(f"--min-weight must be at most the maximum weight, {volume.max_weight:g}")
-    frames = read_sequence(
-        sequence,
+    read = partial(
+        read_sequence,
+        sequence.absolute() if scheduler else sequence,
         intrinsics=numbers_in("--intrinsics", intrinsics, 4),
         units_per_metre=units_per_metre,
         topic=topic,
         frame=frame,
     )
+    frames = read()
+    if scheduler and not frames.has_poses:
+        raise ValueError(f"{sequence} has no poses, and --scheduler cannot track")
     tracks, camera = track or not frames.has_poses, frames.camera
     print(
         f"{printable(str(sequence))}: {frames.layout}, "
@@ -113,7 +133,13 @@ def fuse(
     )
 
     with stopping_on_interrupt() as interrupted:
-        run = fuse_frames(frames, volume, tracks, interrupted)
+        if scheduler:
+            from .sharding import Job, fuse_on_cluster
+
+            job = Job(read, volume._settings(), device)
+            run = fuse_on_cluster(scheduler, job, len(frames), volume, interrupted)
+        else:
+            run = fuse_frames(frames, volume, tracks, interrupted)
         print(*run.report(), sep="\n")
         if save and volume.blocks:
             volume.save(save)
@@ -128,7 +154,7 @@ def fuse(
         write_mesh(output, mesh)
         print(f"{printable(str(output))}: {len(mesh.triangles):,} triangles")
     if preview:
-        draw(preview, mesh, run.poses, device)
+        draw(preview, mesh, run.poses, here)
 
 
 def _volume(load: Path | None, device: str, settings: dict[str, Any]) -> "Volume":

@@ -13,8 +13,6 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from rich.console import Console
-from rich.progress import Progress
 
 from ..fusion import Status, Tracker, Volume
 from ..geometry.camera import Camera
@@ -23,7 +21,7 @@ from ..geometry.trajectories import trajectory_errors
 from ..io import Frame, Sequence
 from ..runtime.arrays import Array, locate
 from ..runtime.atomic import replacing
-from .output import printable
+from .output import printable, progress_bar
 
 _SHOWN_PROBLEMS = 5
 
@@ -39,6 +37,13 @@ class Run:
     problems: list[str] = field(default_factory=list)
     rate: float = 0.0
     is_cut_short: bool = False
+
+    def extend(self, later: "Run") -> None:
+        self.times += later.times
+        self.poses += later.poses
+        self.counts += later.counts
+        self.problems += later.problems
+        self.is_cut_short |= later.is_cut_short
 
     def report(self) -> list[str]:
         counts = {"fused": len(self.poses), "lost": 0, **self.counts}
@@ -75,16 +80,16 @@ def stopping_on_interrupt() -> Iterator[threading.Event]:
 
 
 def fuse_frames(
-    frames: Sequence, volume: Volume, tracks: bool, interrupted: threading.Event
+    frames: Sequence, volume: Volume, tracks: bool, interrupted: threading.Event, shown: bool = True
 ) -> Run:
     """Fuse frames by their poses or by tracking, which starts from the first frame's pose."""
     options: dict[str, Any] = {
         "color_camera": frames.color_camera,
         "color_from_depth": frames.color_from_depth,
     }
-    run, tracker, console = Run(), Tracker(volume, frames.camera, **options), Console(stderr=True)
+    run, tracker = Run(), Tracker(volume, frames.camera, **options)
     ends: list[float] = []
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+    with progress_bar(shown) as progress:
         for frame in progress.track(_until_damage(frames, run), len(frames), description="fusing"):
             if interrupted.is_set():
                 run.is_cut_short = True

@@ -7,6 +7,9 @@ from typing import Annotated, Any
 import typer
 
 Device = Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")]
+AnyDevice = Annotated[
+    str | None, typer.Option(help="cpu, cuda or cuda:N. By default a GPU if there is one.")
+]
 
 
 def check_output(output: Path | None, suffixes: tuple[str, ...], *inputs: Path) -> None:

@@ -1,8 +1,13 @@
 """Text for the terminal."""
 
+import sys
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _WIDEST_COLUMN = 40
 
@@ -28,3 +33,15 @@ def print_table(columns: Mapping[str, Sequence[object] | None]) -> None:
                 [cell + " " * (width - n) for cell, n in zip(cells, lengths, strict=True)]
             )
     print("\n".join("  ".join(row).rstrip() for row in zip(*padded, strict=True)))
+
+
+def progress_bar(shown: bool) -> "Progress":
+    """Return a progress display that a terminal gets, and then loses."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    is_hidden = not (shown and console.is_terminal)
+    return Progress(
+        console=console, transient=True, disable=is_hidden, redirect_stdout=sys.stdout.isatty()
+    )

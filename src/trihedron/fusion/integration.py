@@ -36,12 +36,19 @@ from .field import (
 )
 from .readings import Readings, framed_pixel, in_frame, unpacked_reading
 
-_PASSING_WEIGHT = 1 / 64
+PASSING_WEIGHT = 1 / 64
 """The weight of seeing past an empty voxel, which says little of how near a surface is."""
 
 
 _ROWS = per_target(cpu=2.0, cuda=4.0)
 """The rows of a block that a team covers at once."""
+
+
+class Tally(NamedTuple):
+    """If `active`, a frame that sees past a voxel is only counted."""
+
+    active: int
+    passes: Floats32
 
 
 def _voxels_from(view: Viewpoint, first: Cell) -> tuple[Vec3, Vec3]:
@@ -84,6 +91,7 @@ def fuse_block(
     readings: Readings,
     view: Viewpoint,
     rules: Rules,
+    tally: Tally,
 ) -> None:
     number, limit, rows = int(visible[index]), rules.truncation, view.pose.rows
     own, start = _voxels_from(view, first_voxel(field.table, number, view.base))
@@ -99,18 +107,21 @@ def fuse_block(
             wanted = (room.y >= y) & (ahead >= -2.0 * limit)
             if any_lane(wanted):
                 voxel = number * VOXELS + 64 * z + k + lane()
-                _blend(field, rules, voxel, wanted, ahead, facing)
+                _blend(field, rules, tally, voxel, wanted, ahead, facing)
 
 
 def _blend(
-    field: Field, rules: Rules, voxel: int, wanted: bool, ahead: float, facing: float
+    field: Field, rules: Rules, tally: Tally, voxel: int, wanted: bool, ahead: float, facing: float
 ) -> None:
     limit, weight = rules.truncation, field.weights[voxel]
     new = min(max(ahead * abs(facing), -limit), limit)
     # Behind a slanted surface the band is longer, to be as thick as a cube of voxels.
     wanted &= ((ahead >= -limit) | (new >= -1.8)) & ((new < limit) | (facing > 0.0))
+    if tally.active:
+        store_if(wanted & (new >= limit), tally.passes, voxel, tally.passes[voxel] + 1.0)
+        wanted &= new < limit
     old = select(weight > 0.0, field.distances[voxel], new)
-    passing = max(select(old < 0.0, min(weight * weight, 1.0), 0.0), _PASSING_WEIGHT)
+    passing = max(select(old < 0.0, min(weight * weight, 1.0), 0.0), PASSING_WEIGHT)
     added = select(new < limit, min(2.0 * facing * facing, 1.0), passing)
     mean = old + (new - old) * added * reciprocal(weight + added)
     store_if(wanted, field.distances, voxel, mean)

@@ -46,6 +46,14 @@ class Lattice:
         if self.dims is None:
             self.anchor = tuple(1024 * round(x / 8192) for x in self._eye(world_from_camera))
 
+    def checked(self, blocks: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return blocks' coordinates, or raise if they are too far from the anchor."""
+        if len(blocks) and not -REACH + 2 <= blocks.min() <= blocks.max() < REACH - 2:
+            raise ValueError(
+                f"the blocks are more than {8 * REACH * self.voxel:,.0f} m from the volume's first"
+            )
+        return blocks
+
     def viewpoint(self, camera: Camera, world_from_camera: Matrix) -> list[Any]:
         """Return the fields of a `Viewpoint`."""
         eye = self._eye(world_from_camera)

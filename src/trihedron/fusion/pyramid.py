@@ -8,7 +8,7 @@ from ..geometry.camera import Camera
 from ..geometry.least_squares import Matrix
 from ..runtime.arrays import Array, Place
 from ..runtime.lang import LANES, value_on
-from . import alignment, readings
+from . import alignment, intake, readings
 from .frames import Frame
 from .volume import Volume
 
@@ -39,7 +39,7 @@ def pyramid_of(volume: Volume, frame: Frame, pose: Matrix) -> tuple[list[HeldLev
     """Return the levels to match, finest first, and that one's readings within the volume."""
     place, camera = frame.place, frame.camera
     counters = place.zeros((readings.COUNTERS,), "int64")
-    depth = volume._clean(frame, volume._lattice.viewpoint(camera, pose), counters)[0]
+    depth = intake.cleaned(volume, frame, volume._lattice.viewpoint(camera, pose), counters)[0]
     given = HeldLevel(depth, 0, camera.width, *vars(camera).values())
     levels = [_filtered(place, given, 2 if given.pixels > _MOST_PIXELS else 1)]
     while levels[0].pixels > _MOST_PIXELS:

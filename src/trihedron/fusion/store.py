@@ -33,6 +33,13 @@ class Store:
         self.distances = place.full((1, VOXELS), "float32", math.nan)
         self.weights = place.zeros((1, VOXELS), "float32")
         self.colors: Array | None = None
+        self._framed = place.zeros((2, 2), "int32")
+
+    def framed(self, height: int, width: int) -> Array:
+        """Return memory for a frame's `Readings`, whose own frame stays 0 from call to call."""
+        if self._framed.shape != (height + 2, width + 2):
+            self._framed = self.place.zeros((height + 2, width + 2), "int32")
+        return self._framed
 
     def fields(self) -> tuple[Any, ...]:
         """Return the fields of a `Field`."""
@@ -75,21 +82,26 @@ class Store:
         colors = None if self.colors is None else self.colors[used]
         return Contents(self.table.coordinates(), self.distances[used], self.weights[used], colors)
 
+    def add(self, blocks: NDArray[np.int64], colored: bool) -> Array:
+        """Add the blocks that are absent, and return the keys of all."""
+        place = self.place
+        keys = place.take(moved(key_of(Cell(*blocks.T)), NUMPY, place), "int64")
+
+        def launch(counters: Array) -> None:
+            arguments = (*self.table.fields(), counters, keys)
+            insert_key.launch(place, "float32", (len(keys),), *arguments, cost_ns=20.0)
+
+        self.extend(launch, 2, colored)
+        return keys
+
     def merge(self, other: Contents, source: Place, max_weight: float) -> None:
         """Take the weighted mean with distinct blocks whose voxels are at `source`."""
         place, count, colored = self.place, len(other.blocks), other.colors is not None
-        keys = place.take(moved(key_of(Cell(*other.blocks.T)), NUMPY, place), "int64")
         distances, weights = (
             place.take(moved(rows, source, place), "float32") for rows in other[1:3]
         )
         colors = place.take(moved(other.colors, source, place), "int64") if colored else 0
-
-        def add(counters: Array) -> None:
-            insert_key.launch(
-                place, "float32", (count,), *self.table.fields(), counters, keys, cost_ns=20.0
-            )
-
-        self.extend(add, 2, colored)
+        keys = self.add(other.blocks, colored)
         blocks = (keys, distances, weights, colors, int(colored))
         merge_block.launch(
             place, "float32", (count,), *self.fields(), *blocks, max_weight, cost_ns=500.0

@@ -1,6 +1,5 @@
 """A sparse truncated signed-distance volume."""
 
-import math
 import operator
 import os
 from collections.abc import Sequence
@@ -25,9 +24,7 @@ from ..runtime.arrays import (
     restore_place,
 )
 from ..runtime.checks import positive
-from ..runtime.lang import LANES, value_on
-from ..spatial.hashing import REACH
-from . import blocks, integration, readings
+from . import intake
 from .archive import read_state, write_state
 from .frames import Frame, check_device
 from .lattice import LONGEST, Lattice, Matrix
@@ -97,7 +94,6 @@ class Volume:
         self._lattice = Lattice(voxel, placed, None if dims is None else _checked_dims(dims))
         self._store = Store(NUMPY if device is None else place_named(device))
         self._moves, self._is_placed, self._readings = device is not None, False, 0
-        self._framed: tuple[tuple[Place, int, int], Array] | None = None
 
     @property
     def voxel(self) -> float:
@@ -168,79 +164,8 @@ class Volume:
             store.merge(old.contents(), old.place, np.inf)
             self._store = store
 
-    def _farthest(self) -> float:
-        return min(self.max_depth / self.voxel * (1 + 1e-6), LONGEST / 4)
-
-    def _clean(
-        self, frame: Frame, view: list[Any], counters: Array
-    ) -> tuple[Array, tuple[Any, ...]]:
-        """Return a frame's usable depths in voxels, and the fields of its `Rules`."""
-        place, voxel, camera = frame.place, self.voxel, frame.camera
-        rules = (
-            self._truncation / voxel,
-            min(self.max_weight, 2.0**24),
-            *self._lattice.extent(view),
-        )
-        # The margins keep in range a depth that is exactly on a limit.
-        limits = (self.min_depth / voxel * (1 - 1e-6), self._farthest(), self.dims is not None)
-        depths = (frame.depth, *frame.mask, 1 / (frame.units_per_metre * voxel), *limits)
-        margin = readings.SPAN * camera.width + 64
-        out = place.empty((camera.height * camera.width + 2 * margin,), "float32")[margin:]
-        arguments = (*depths, *view, *rules, counters, out)
-        readings.clean_depth.launch(
-            place, "float32", (camera.height,), *arguments, cost_ns=camera.width
-        )
-        return out, rules
-
     def _fuse(self, frame: Frame, world_from_camera: Matrix) -> int:
-        store, place, camera, voxel = self._store, frame.place, frame.camera, self.voxel
-        if not self.blocks:
-            self._lattice.settle(world_from_camera)
-        view = self._lattice.viewpoint(camera, world_from_camera)
-        height, width, lanes = camera.height, camera.width, value_on(place.target, LANES)
-        teams = (-(-height // blocks.TILE), -(-width // (blocks.TILE * lanes)))
-        horizon = place.zeros((-(-height // blocks.PATCH), -(-width // blocks.PATCH)), "int32")
-        step = math.sqrt(self._farthest()) / readings.DEPTH_STEPS
-        if self._framed is None or self._framed[0] != (place, height, width):
-            self._framed = (place, height, width), place.zeros((height + 2, width + 2), "int32")
-        packed = (self._framed[1], step)
-        arguments: list[Any] = []
-
-        def add_blocks(counters: Array) -> None:
-            table, capacity = (*store.table.fields(), counters), len(store.table.cells)
-            (depth, rules), visible = (
-                self._clean(frame, view, counters),
-                place.empty((capacity,), "int32"),
-            )
-            shared = (*view, *rules, horizon)
-            blocks.add_blocks.launch(
-                place, "float32", teams, *table, depth, *shared, *packed, cost_ns=700.0
-            )
-            blocks.list_visible.launch(
-                place, "float32", (capacity,), *table, *shared, visible, cost_ns=15.0
-            )
-            arguments[:] = [visible, *packed, *view, *rules]
-
-        counts = store.extend(add_blocks, readings.COUNTERS, frame.picture is not None)
-        self._check_unit(frame, counts)
-        self._is_placed, self._readings = True, self._readings + counts[readings.READINGS]
-        shape, arguments[:0] = (counts[readings.VISIBLE],), store.fields()
-        integration.fuse_block.launch(place, "float32", shape, *arguments, cost_ns=800.0)
-        if frame.picture:
-            picture = (*frame.picture[:-3], *(x / voxel for x in frame.picture[-3:]))
-            integration.paint_block.launch(
-                place, "float32", shape, *arguments, *picture, cost_ns=2000.0
-            )
-        return counts[readings.USED]
-
-    def _check_unit(self, frame: Frame, counts: list[int]) -> None:
-        if counts[readings.READINGS] and not counts[readings.PLAUSIBLE] and not self.blocks:
-            raise ValueError(
-                f"depth is in the wrong unit: at {frame.units_per_metre:g} units per metre, "
-                "all of it is "
-                f"far outside the range of {self.min_depth:g} to {self.max_depth:g} m. "
-                "Pass units_per_metre, or give the Volume another min_depth or max_depth"
-            )
+        return intake.update_blocks(self, frame, intake.add_blocks(self, frame, world_from_camera))
 
     def mesh(self, min_weight: float = 0.0) -> Mesh:
         """Return the surface in the world, between voxels that weigh at least `min_weight`.
@@ -359,11 +284,7 @@ class Volume:
     def _absorb(self, contents: Contents, anchor: tuple[int, ...], source: Place) -> None:
         if not self.blocks:
             self._lattice.anchor = anchor
-        cells = contents.blocks + np.subtract(anchor, self._lattice.anchor)
-        if len(cells) and not -REACH + 2 <= cells.min() <= cells.max() < REACH - 2:
-            raise ValueError(
-                f"the blocks are more than {8 * REACH * self.voxel:,.0f} m from the volume's first"
-            )
+        cells = self._lattice.checked(contents.blocks + np.subtract(anchor, self._lattice.anchor))
         self._store.merge(contents._replace(blocks=cells), source, min(self.max_weight, 2.0**24))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -381,6 +302,9 @@ class Volume:
             raise ValueError(f"{path}: {error}") from None
         return volume
 
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SETTINGS}
+
     def _state(self) -> dict[str, Any]:
         place, contents = self._store.place, self._store.contents()
         voxels = {
@@ -388,8 +312,9 @@ class Volume:
             for name, rows in contents._asdict().items()
             if name != "blocks"
         }
-        settings = {name: getattr(self, name) for name in _SETTINGS}
-        return settings | voxels | {"blocks": contents.blocks, "anchor": self._lattice.anchor}
+        return (
+            self._settings() | voxels | {"blocks": contents.blocks, "anchor": self._lattice.anchor}
+        )
 
     def _restore(self, state: dict[str, Any], place: Place, moves: bool) -> None:
         Volume.__init__(self, **{name: state[name] for name in _SETTINGS})

@@ -118,3 +118,8 @@ def missing_cuda(package: str) -> ImportError:
 def missing_extra(purpose: str, extra: str) -> ImportError:
     """Return the error for an optional part that is not installed."""
     return ImportError(f"{purpose} needs the {extra} extra; run: {install_command(extra)}")
+
+
+def best_device() -> str:
+    """Return `"cuda"` if there is a GPU and all that it needs, or else `"cpu"`."""
+    return "cuda" if gpus() and not missing_for_cuda() else "cpu"

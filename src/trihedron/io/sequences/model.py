@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from collections.abc import Sequence as Numbers
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -61,6 +62,15 @@ class Sequence:
 
     def __len__(self) -> int:
         return self._length
+
+    def __getitem__(self, span: slice) -> "Sequence":
+        """Return a slice of the frames, in their order. The others are not decoded."""
+        if not isinstance(span, slice) or (span.step or 1) < 0:
+            raise TypeError(f"a sequence takes a forward slice, got {span!r}")
+        ends = span.indices(self._length)
+        return replace(
+            self, _length=len(range(*ends)), _pending=lambda: islice(self._pending(), *ends)
+        )
 
     def __iter__(self) -> Iterator[Frame]:
         waiting: deque[Future[Frame]] = deque()
