@@ -1,62 +1,19 @@
 """Every kernel compiles for CUDA, with or without a GPU, and float32 kernels stay in float32."""
 
-import importlib
-import pkgutil
 import re
 
 import numpy as np
 import pytest
 
-import trihedron
 from trihedron import rays
-from trihedron.boxes import (
-    box_tree,
-    containment,
-    loss_kernels,
-    pair_kernels,
-    pair_search,
-    suppression,
-)
-from trihedron.boxes.pairing import CUBOIDS, QUADRILATERALS, RECTANGLES, UPRIGHTS
-from trihedron.clouds import features, lists, nearest
-from trihedron.rays import casting
 from trihedron.runtime.kernel import Kernel, kernel
 from trihedron.runtime.lang import Reals, Variant
 
 import solids
 import test_programs
+from kernels import FACTORIES, KERNELS, LIST_FACTORIES, module_contents
 
 pytest.importorskip("numba_cuda_mlir")
-
-FAMILIES = [(family,) for family in (RECTANGLES, UPRIGHTS, QUADRILATERALS, CUBOIDS)]
-SEARCHES = [(family, False) for (family,) in FAMILIES] + [(CUBOIDS, True)]
-FACTORIES = {
-    pair_kernels.pairwise_kernel: FAMILIES,
-    pair_kernels.aligned_kernel: FAMILIES,
-    loss_kernels.gradient_kernel: FAMILIES[2:],
-    box_tree.leaf_kernel: FAMILIES,
-    suppression.suppression_kernel: SEARCHES,
-    pair_search.pair_search_kernel: SEARCHES,
-    containment.point_search_kernel: SEARCHES,
-}
-LIST_FACTORIES = [nearest.nearest_kernel, features.spacing_kernel]
-
-
-def module_contents():
-    for module in pkgutil.walk_packages(trihedron.__path__, "trihedron."):
-        if not re.search(r"__main__|\.runtime|\.io\.|_torch", module.name):
-            yield from vars(importlib.import_module(module.name)).values()
-
-
-KERNELS = {item.name: item for item in module_contents() if isinstance(item, Kernel)} | {
-    f"{factory.__name__}-{'hulls' if any(hulls) else family.name}": factory(family, *hulls)
-    for factory, uses in FACTORIES.items()
-    for family, *hulls in uses
-}
-KERNELS |= {
-    f"{make.__name__}-{size}": make(size) for make in LIST_FACTORIES for size in lists.CAPACITIES
-}
-KERNELS |= {f"{item.name}-{mode}": item for mode, pair in casting.KERNELS.items() for item in pair}
 
 
 def ptx_of(function, precision, capability=(9, 0)):

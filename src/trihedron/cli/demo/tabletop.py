@@ -79,14 +79,14 @@ class Tabletop:
         return f"rays    simulated {FRAMES} noisy frames of {CAMERA.width} x {CAMERA.height}"
 
     def fuse(self) -> str:
-        self.volume = fusion.Volume(VOXEL, device=self.device)
+        self.volume = fusion.Volume(VOXEL, truncation=2 * VOXEL, device=self.device)
         tracker, errors = fusion.Tracker(self.volume, CAMERA), []
         for k, (depth, color) in enumerate(self.track(self.frames, description="tracking")):
             step = tracker.step(depth, color, hint=None if k else self.views[0])
             errors.append(math.dist(step.world_from_camera[:3, 3], self.views[k][:3, 3]))
-        self.mesh = self.volume.mesh(min_weight=2)
+        self.mesh = self.volume.mesh(min_weight=4)
         return (
-            f"fusion  tracked the camera to {1000 * np.mean(errors):.1f} mm, "
+            f"fusion  tracked the camera to {1000 * sum(errors) / FRAMES:.1f} mm, "
             f"and meshed {len(self.mesh.triangles):,} triangles"
         )
 
@@ -115,7 +115,7 @@ class Tabletop:
 
     def picture(self) -> Image.Image:
         """Return the volume's own picture of its surface, under the boxes that were found."""
-        camera, view = Camera(1800, 1080, 2300, 2300, 899.5, 560), orbit(-1.1, 1.25, 0.8)
+        camera, view = Camera(1800, 1080, 2600, 2600, 899.5, 590), orbit(-1.1, 1.1, 0.95)
         seen = self.volume.render(camera, view)
         light = 0.6 + 0.45 * (on_host(seen.normals) @ np.float32([0.45, -0.35, 0.82])).clip(-0.3, 1)
         pixels = np.where(
@@ -130,6 +130,8 @@ class Tabletop:
             for k in range(4):
                 for a, b in ((k, (k + 1) % 4), (k + 4, (k + 1) % 4 + 4), (k, k + 4)):
                     pen.line([*flat[a], *flat[b]], (25, 25, 35), 3)
-            top = (flat[:, 0].mean(), flat[:, 1].min() - 8)
-            pen.text(top, f"IoU {score:.2f}", (25, 25, 35), anchor="mb", font_size=36)
+            top, label = flat[4:].mean(0).tolist(), f"IoU {score:.2f}"
+            pen.text(
+                top, label, "white", anchor="mm", font_size=36, stroke_width=3, stroke_fill="black"
+            )
         return image.reduce(2)

@@ -15,7 +15,6 @@ from .columns import COLORS, POINTS, as_word, cloud_of, columns_of, flattened
 
 try:
     import laspy
-    from lazrs import LazrsError
 except ImportError as error:
     raise missing_extra("a LAS or LAZ file", "las") from error
 
@@ -29,13 +28,20 @@ _KEPT = ("file_source_id", "system_identifier", "uuid", "creation_date")
 _POINTS_AT_ONCE = 2**20
 
 
+def _is_compressed(name: str) -> bool:
+    if (is_laz := name.lower().endswith(".laz")) and not laspy.LazBackend.detect_available():
+        raise missing_extra("a LAZ file", "las")
+    return is_laz
+
+
 def read_las(path: Path) -> Cloud:
+    _is_compressed(path.name)
     try:
         with laspy.open(path) as reader:
             header = reader.header
             # In pieces, so that a wrong count in the header cannot claim all memory.
             pieces = [piece.array for piece in reader.chunk_iterator(_POINTS_AT_ONCE)]
-    except (laspy.LaspyException, LazrsError, ValueError, struct.error, OverflowError) as error:
+    except (laspy.LaspyException, RuntimeError, ValueError, struct.error, OverflowError) as error:
         raise ValueError(f"it is cut off, or not a LAS file: {error}") from None
     rows = np.concatenate([np.empty(0, header.point_format.dtype()), *pieces])
     if len(rows) != header.point_count:
@@ -118,7 +124,7 @@ def write_las(file: BinaryIO, cloud: Cloud) -> None:
     )
     for word, values in stored.items():
         data[word] = values
-    data.write(file, do_compress=file.name.lower().endswith(".laz"))
+    data.write(file, do_compress=_is_compressed(file.name))
 
 
 def _fits(values: NDArray[Any], field: Any) -> bool:

@@ -1,0 +1,161 @@
+"""Install Trihedron in fresh environments outside the checkout, and use each one.
+
+    python .ci/installs.py [--newest-python PATH] [--keep FOLDER] [CHECK ...]
+
+It needs git and uv, which the lint extra brings. The checks:
+
+    plain    the wheel alone, run with nothing on the PATH
+    git      the same, from the checkout's last commit by a git URL
+    lowest   the lowest declared versions on Python 3.11, with the tests that need no more
+    newest   the newest Python and NumPy, likewise
+    cu12     every kernel to a cubin for each generation of card; on a GPU, also the tests
+    cu13     the same
+    torch    the cu13 extra and PyTorch, in one pip command
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+CHECKS = ("plain", "git", "lowest", "newest", "cu12", "cu13", "torch")
+EXTRAS = ("dask", "las", "ros")
+
+FIRST_USE = """
+import importlib.util, shutil, sys
+import numpy as np
+from trihedron import boxes, clouds
+assert not any(map(importlib.util.find_spec, ["torch", "cupy", "jax"]))
+assert not any(map(shutil.which, ["cc", "gcc", "clang", "nvcc", "ld"]))
+assert abs(boxes.iou([[0, 0, 4, 2, 0.0]], [[1, 0, 4, 2, 0.0]])[0, 0] - 0.6) < 1e-9
+assert clouds.downsample(np.eye(3), 2.0).shape == (1, 3)
+"""
+CUBINS = """
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from kernels import KERNELS
+from trihedron.runtime.cuda_compiler import compile_kernel
+from trihedron.runtime.lang import Variant
+
+def build(name):
+    for precision in ("float32", "float64"):
+        for card in ((7, 5), (8, 6), (9, 0), (12, 0)):
+            made = compile_kernel(KERNELS[name], Variant("cuda", precision), card)
+            assert made.cubin.startswith(b"\\x7fELF"), (name, precision, card)
+            assert f".target sm_{card[0]}{card[1]}" in made.ptx, (name, precision, card)
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(max_tasks_per_child=10) as pool:
+        list(pool.map(build, KERNELS))
+    print(len(KERNELS), "kernels compiled in both precisions for sm_75, sm_86, sm_90 and sm_120")
+"""
+
+
+class Environment:
+    """A new virtual environment, with its own kernel cache and its own copy of the tests."""
+
+    def __init__(self, folder, python=sys.executable):
+        self.folder, self.python = folder, folder / "venv/bin/python"
+        shutil.rmtree(folder, ignore_errors=True)
+        for name in ("tests", "benchmarks", "examples", "docs"):
+            shutil.copytree(ROOT / name, folder / name)
+        for name in ("pyproject.toml", "README.md"):
+            shutil.copy(ROOT / name, folder)
+        self.run(python, "-m", "venv", "venv")
+
+    def run(self, *command, **variables):
+        own = {"TRIHEDRON_CACHE": str(self.folder / "cache"), "PYTHONPATH": "", **variables}
+        subprocess.run(list(map(str, command)), check=True, cwd=self.folder, env=os.environ | own)
+
+    def pip(self, *requirements):
+        self.run(self.python, "-m", "pip", "install", "-q", "--only-binary=:all:", *requirements)
+
+    def use(self):
+        bare = {"PATH": str(self.python.parent)}
+        self.run(self.python, "-c", FIRST_USE, **bare)
+        self.run(
+            self.python.with_name("trihedron"),
+            "iou",
+            "examples/truth.csv",
+            "examples/detections.csv",
+            **bare,
+        )
+
+    def test(self, *options):
+        self.pip("pytest", "pytest-xdist")
+        self.run(
+            self.python, "-c", "import numpy, sys; print(sys.version, 'NumPy', numpy.__version__)"
+        )
+        self.run(self.python, "-m", "pytest", "-q", "-rfE", "-n", "auto", *options)
+
+
+def check(name, folder, wheel, newest_python):
+    place = Environment(folder / name, newest_python if name == "newest" else sys.executable)
+    if name in ("plain", "git"):
+        place.pip(wheel if name == "plain" else f"git+{ROOT.as_uri()}")
+        place.use()
+    elif name == "lowest":
+        assert sys.version_info[:2] == (3, 11), "run this check with Python 3.11"
+        lowest = ["--resolution=lowest-direct", "-r", "pyproject.toml"]
+        lowest += [f"--extra={extra}" for extra in EXTRAS]
+        shutil.copytree(ROOT / "src", place.folder / "src")
+        shutil.copy(ROOT / "LICENSE", place.folder)
+        place.run(sys.executable, "-m", "uv", "pip", "install", "-q", "-p", place.python, *lowest)
+        shutil.rmtree(place.folder / "src")
+        place.pip(wheel)
+        place.test()
+    elif name == "newest":
+        place.pip(wheel)
+        for extra in EXTRAS:
+            try:
+                place.pip(f"{wheel}[{extra}]")
+            except subprocess.CalledProcessError:
+                print(f"newest: the {extra} extra has no wheels for this Python yet", flush=True)
+        place.test()
+    elif name == "torch":
+        place.pip(f"{wheel}[cu13]", "torch")
+        place.run(place.python, "-c", "import torch, trihedron.runtime.cuda_compiler")
+    else:
+        place.pip(f"{wheel}[{name}]")
+        (place.folder / "tests/cubins.py").write_text(CUBINS)
+        place.run(place.python, "tests/cubins.py")
+        if shutil.which("nvidia-smi"):
+            place.pip("torch", *(["cuda-toolkit<13"] if name == "cu12" else []))
+            place.test("-k", "not compilation")
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help="by default, all")
+    parser.add_argument("--newest-python", help="by default, the newest that uv finds")
+    parser.add_argument("--keep", type=Path, help="work in a new folder there, and leave it")
+    options = parser.parse_args()
+    checks, newest = options.checks or CHECKS, options.newest_python
+    if unknown := set(checks) - set(CHECKS):
+        parser.error(f"unknown checks: {', '.join(unknown)}")
+    if "newest" in checks and not newest:
+        find = [sys.executable, "-m", "uv", "python", "find", "--system", ">=3.13"]
+        newest = subprocess.check_output(find, text=True).strip()
+    folder = Path(tempfile.mkdtemp(prefix="trihedron-", dir=options.keep)).resolve()
+    try:
+        build = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, ROOT]
+        subprocess.run(build, check=True)
+        (wheel,) = folder.glob("*.whl")
+        for name in checks:
+            started = time.monotonic()
+            check(name, folder, wheel, newest)
+            print(f"{name}: passed in {time.monotonic() - started:.0f} s", flush=True)
+    finally:
+        if not options.keep:
+            shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()
