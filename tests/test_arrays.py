@@ -32,7 +32,7 @@ def test_the_same_kind_comes_out(device, put):
         boxes.convert(a, source="xywhr"),
     ):
         assert type(result) is type(a)
-        assert result.device == a.device
+        assert getattr(result, "device", None) == getattr(a, "device", None)
         assert result.dtype == a.dtype
     np.testing.assert_allclose(device.get(boxes.iou(a, b)), boxes.iou(A, B), atol=1e-6)
     assert boxes.iou(a[:0], b).shape == (0, 29)

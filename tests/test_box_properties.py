@@ -108,3 +108,14 @@ def test_convert_names_what_is_wrong():
         boxes.convert(np.ones(4), source="yolo")
     with pytest.raises(ValueError, match=r"\(\.\.\., 7\) for kitti, got \(2, 5\)"):
         boxes.convert(np.ones((2, 5)), source="kitti")
+
+
+@pytest.mark.parametrize("width", [5, 7, 10])
+def test_corners_are_the_same_with_a_gradient(device, dtype, width):
+    b = np.random.default_rng(0).normal(3, 1.5, (7, 11, width)).astype(dtype)
+    options = {"quaternion": "xyzw"} if width == 10 else {}
+    found = boxes.corners(device.tensor(b, requires_grad=True), **options)
+    assert found.requires_grad
+    np.testing.assert_allclose(
+        device.call(boxes.corners, b, **options), device.get(found), atol=5e-6
+    )

@@ -166,6 +166,14 @@ def test_from_depth(device):
     np.testing.assert_array_equal(whole[:, 2], np.where(seen, depth, np.nan).ravel())
 
 
+def test_moving_keeps_gradients(device):
+    points = device.tensor(np.ones((700, 3), "f4"), requires_grad=True)
+    moved = Cloud(points).transformed(pose([1, 2, 3], wxyz=[1, 0, 0, 1])).points
+    np.testing.assert_allclose(device.get(moved), [[0, 3, 4]] * 700, atol=1e-6)
+    moved[:, 0].sum().backward()
+    np.testing.assert_allclose(device.get(points.grad), [[0, -1, 0]] * 700, atol=1e-6)
+
+
 def test_a_cloud_moves_and_selects(device):
     cloud = Cloud(device.put(np.eye(3, dtype="f4")), np.eye(3), attributes={"label": [7, 8, 9]})
     moved = cloud[[False, True, True]].transformed(pose([5e6, 0, 0], wxyz=[1, 0, 0, 1]))[::1][

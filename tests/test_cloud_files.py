@@ -129,6 +129,7 @@ def test_a_missing_extra_is_named(monkeypatch, tmp_path):
         ("//X,Y,Z,intensity\n", "1.5,2,3,9,\n4,5,6.5,8,\n"),
         ("intensity\tz [m]\ty [m]\tx [m]\n", "9\t3\t2\t1.5\n8\t6.5\t5\t4\n"),
         ("x,name,y,z,intensity\n", '1.5,"a, b",2,3,9\n4,c,5,6.5,8\n'),
+        ("x,y,z,intensity,notes\n", "1.5,2,3,9,\n4,5,6.5,8,\n"),
         ("2\n", "  1.5   2 3 9 \n# a note\n4 5 6.5 8\n"),
     ],
 )
@@ -145,9 +146,11 @@ def test_text_as_people_save_it(tmp_path, head, rows, repeats):
         ("1 2 3\n" * 1500 + "4 5\n", "line 1501"),
         ("1 2 3\n4 five 6\n", "line 2"),
         ("1 2\n3 4\n", "three numbers"),
+        ("", "three numbers"),
+        ("id,east,north,up\n7,1,2,3\n", "which columns"),
         ("1 .5 0 0\n2 .1 0 0\n3 .7 0 0\n", "rows' numbers"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_faulty_text_names_the_cause(tmp_path, text, cause):
     (tmp_path / "a.xyz").write_text(text)

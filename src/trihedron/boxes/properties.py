@@ -1,13 +1,35 @@
 """The corners, footprint, and area or volume of each box."""
 
+import math
 from typing import Any
 
+from ..geometry.bounds import NAN
 from ..geometry.poses import rotation_columns
-from ..runtime.arrays import Array, as_reals, quietly
+from ..geometry.vectors import Mat3, Vec3, add, combine, scale, times
+from ..runtime.arrays import Array, as_reals, locate, needs_operator, precision_of, quietly
+from ..runtime.kernel import kernel
+from ..runtime.lang import (
+    LANES,
+    THREADS,
+    Reals,
+    lane,
+    per_target,
+    real,
+    select,
+    spread,
+    sync_team,
+    team_reals,
+    thread,
+    value_on,
+)
 from . import kinds
 from .kinds import Kind, QuaternionOrder, kind_of
 from .overlap import intersection
+from .shapes.common import RECTANGLE
+from .shapes.cuboids import read_parameters
+from .shapes.rectangles import read_rectangle
 
+_PITCH, _STAGED = per_target(cpu=16, cuda=33), per_target(cpu=24 * 16, cuda=24 * 33)
 _SQUARE = ((-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5))
 
 
@@ -29,11 +51,54 @@ def corners(b: Array, *, quaternion: QuaternionOrder = None) -> Array:
     kind = kind_of("b", b.shape, quaternion)
     if len(kind.tail) == 2:
         return b
+    if not needs_operator(b, b):
+        return _corners_at_once(b, kind)
     centre, (u, v, *up) = _frame(xp, b, kind)
     offsets = [x * u + y * v for x, y in _SQUARE]
     if up:
         offsets = [offset + z * up[0] for z in (-0.5, 0.5) for offset in offsets]
     return centre[..., None, :] + xp.stack(offsets, axis=-2)
+
+
+def _corners_at_once(b: Array, kind: Kind) -> Array:
+    """Return what the array operations do, in one pass and with no gradient."""
+    place, precision, d = locate("b", b)[0], precision_of("b", b.dtype), kind.dimension
+    out, count = place.empty((*b.shape[:-1], 2**d, d), precision), math.prod(b.shape[:-1])
+    teams = -(-count // value_on(place.target, LANES))
+    arguments = (place.take(b, precision), count, kind.layout, out)
+    write_corners.launch(place, precision, (teams,), *arguments, cost_ns=200.0)
+    return place.give(out)
+
+
+@kernel(team=True)
+def write_corners(team: int, boxes: Reals, count: int, layout: int, out: Reals) -> None:
+    first, staged = team * LANES, team_reals(_STAGED)
+    index, width = min(first + lane(), count - 1), 8 if layout == RECTANGLE else 24
+    if layout == RECTANGLE:
+        flat, zero = read_rectangle(boxes, index, layout)[0], spread(0.0)
+        c, s = flat.axis.x, flat.axis.y
+        centre, sides = (
+            Vec3(flat.centre.x, flat.centre.y, zero),
+            Vec3(flat.sides.x, flat.sides.y, zero),
+        )
+        axes = Mat3(Vec3(c, s, zero), Vec3(-s, c, zero), Vec3(zero, zero, zero))
+    else:
+        solid = read_parameters(boxes, index, layout)
+        centre, sides, axes = solid.anchor, solid.sides, solid.axes
+    sides = select(min(min(sides.x, sides.y), sides.z) < 0.0, scale(sides, NAN), sides)
+    for k in range(4 if layout == RECTANGLE else 8):
+        signs = Vec3(real((k + 1) >> 1 & 1) - 0.5, real(k >> 1 & 1) - 0.5, real(k >> 2) - 0.5)
+        corner, row = (
+            add(centre, combine(axes, times(signs, sides))),
+            k * (2 if layout == RECTANGLE else 3),
+        )
+        staged[row * _PITCH + lane()], staged[(row + 1) * _PITCH + lane()] = corner.x, corner.y
+        staged[(row + 2) * _PITCH + lane()] = corner.z
+    sync_team()
+    # The team's corners go out in order, so that no write is scattered.
+    for box in range(min(LANES, count - first)):
+        for row in range(thread(), width, THREADS):
+            out[(first + box) * width + row] = staged[row * _PITCH + box]
 
 
 @quietly

@@ -6,6 +6,7 @@ once it has joined that set. So dense clouds cost about as much as sparse ones.
 
 from typing import NamedTuple
 
+from ..geometry.bounds import NAN
 from ..geometry.cloud import Cloud
 from ..geometry.vectors import Vec3
 from ..runtime.arrays import Array
@@ -33,7 +34,6 @@ from ..runtime.lang import (
 from .arguments import points_of, squared_limit, whole
 from .search import Rank, searching
 from .tree import (
-    NAN,
     NONE,
     Tree,
     box_at,

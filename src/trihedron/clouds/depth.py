@@ -2,6 +2,7 @@
 
 import math
 
+from ..geometry.bounds import NAN
 from ..geometry.camera import Camera, checked_camera
 from ..geometry.cloud import Cloud
 from ..geometry.pinhole import Pinhole, is_reading, ray_at
@@ -10,7 +11,6 @@ from ..runtime.arrays import Array, locate, locate_both, precision_of
 from ..runtime.checks import positive
 from ..runtime.kernel import kernel
 from ..runtime.lang import Bytes, Ints, Reals, real
-from .tree import NAN
 
 
 def from_depth(

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-from ..geometry.bounds import INFINITY
 from ..geometry.vectors import Vec3
 from ..runtime.arrays import Place
 from ..runtime.lang import (
@@ -18,18 +17,14 @@ from ..runtime.lang import (
     Precision,
     Reals,
     any_lane,
-    ballot,
-    int32,
     lane,
-    least,
-    lowest_bit,
     per_target,
     select,
     spread,
     value_on,
 )
-from .search import Rank, point_of_lane, precedes, searching
-from .tree import NONE, Tree, point_at, squared_distance
+from .search import Rank, precedes, searching
+from .tree import Tree, point_at, squared_distance
 
 MAX_K = 4096
 CAPACITIES = (1, 8, 16, 32, 0)
@@ -131,24 +126,7 @@ def finder(capacity: int, indexed: bool) -> Callable[[Tree, Vec3, Rank, int, Spa
                 limit = last_of(found)
         return limit, found
 
-    def visit_each(
-        tree: Tree, slots: int, queries: Vec3, limit: Rank, found: List
-    ) -> tuple[Rank, List]:
-        """Take the queries one by one, with a point in each lane. Most leaves have few."""
-        if ON_CPU:
-            return visit(tree, slots, queries, limit, found)
-        points, rows = point_at(tree, slots, lane()), int(tree.indices[slots + lane()])
-        waiting, best = ballot(queries.x == queries.x), limit
-        while waiting != 0:
-            k = lowest_bit(waiting)
-            distances = min(squared_distance(point_of_lane(queries, k), points), INFINITY)
-            distance = least(distances)
-            row = least(int32(select(distances == distance, rows, NONE)))
-            best, waiting = select(lane() == k, Rank(distance, row), best), waiting & waiting - 1
-        insert(found, best, limit)
-        return last_of(found), found
-
-    search = searching(visit_each if capacity == 1 else visit)
+    search = searching(visit)
 
     def find(tree: Tree, queries: Vec3, limit: Rank, k: int, spare: Spare, team: int) -> List:
         if capacity:

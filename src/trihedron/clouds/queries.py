@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
+from ..geometry.bounds import NAN
 from ..geometry.vectors import Vec3, read
 from ..runtime.arrays import Array, Place
 from ..runtime.lang import LANES, Buffer, Ints, Number, Precision, Reals, lane, select, value_on
 from ..spatial.hilbert import expect_rows, index_mask, sorted_keys
-from .tree import MAX_POINTS, NAN
+from .tree import MAX_POINTS
 
 _BUSY_TEAMS = 2048
 """The teams that keep a GPU busy."""

@@ -14,6 +14,7 @@ from ..geometry.vectors import Vec3, is_finite, read
 from ..runtime.arrays import Array, Place
 from ..runtime.kernel import kernel, teams_at_once
 from ..runtime.lang import (
+    HUGE,
     LANE_BITS,
     LANES,
     ON_CPU,
@@ -39,13 +40,14 @@ from .tree import (
     LEVELS,
     NONE,
     Tree,
+    box_at,
     build,
     entries_of,
-    gaps_to_children,
     of_cloud,
     point_at,
     slots_of,
     squared_distance,
+    squared_gap,
 )
 
 _LEAST_PART, _MOST_PARTS = 1024, 256
@@ -111,7 +113,8 @@ def _children(tree: Tree, remaining: Remaining, entries: int) -> Rank:
 
 
 def _changed(tree: Tree, entries: int, children: Rank, point: Vec3, sample: int) -> int:
-    gaps = gaps_to_children(tree, entries, point)
+    box = box_at(tree, entries, lane())
+    gaps = select(box.low.x <= box.high.x, min(squared_gap(point, box), HUGE), INFINITY)
     return ballot((gaps < children.distance) | ((children.row == sample) & (gaps < INFINITY)))
 
 

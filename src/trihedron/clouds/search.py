@@ -7,8 +7,8 @@ little from that order, and wait for a walk of their own.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..geometry.bounds import INFINITY
-from ..geometry.vectors import Vec3, is_finite
+from ..geometry.bounds import INFINITY, NAN, Bounds, nowhere, team_union, touch
+from ..geometry.vectors import Vec3, add, is_finite, sub
 from ..runtime.lang import (
     HUGE,
     LANE_BITS,
@@ -28,11 +28,9 @@ from ..runtime.lang import (
 )
 from .tree import (
     LEVELS,
-    NAN,
     Tree,
     box_at,
     entries_of,
-    gaps_to_children,
     slots_of,
     squared_distance,
     squared_gap,
@@ -79,49 +77,80 @@ def searching(
             leader += lowest_bit(waiting >> leader)
             centre, level, node = point_of_lane(queries, leader), tree.depth, 0
             entries = entries_of(tree, level, node)
-            gaps = gaps_to_children(tree, entries, centre)
+            keys = _keys(box_at(tree, entries, lane()), centre)
             while level > 1:
-                child = lowest_bit(ballot(gaps == least(gaps)))
-                frames[level * LANES + lane()] = select(lane() == child, INFINITY, gaps)
+                child = lowest_bit(ballot(keys == least(keys)))
+                frames[level * LANES + lane()] = select(lane() == child, INFINITY, keys)
                 level, node = level - 1, node * LANES + child
                 entries = entries_of(tree, level, node)
-                gaps = gaps_to_children(tree, entries, centre)
+                keys = _keys(box_at(tree, entries, lane()), centre)
 
             box, apart = box_at(tree, entries, lane()), squared_distance(queries, centre)
-            near = max(_GROUP * least(squared_distance(box.low, box.high)), 0.25 * least(gaps))
+            near = max(_GROUP * least(squared_distance(box.low, box.high)), 0.25 * least(keys))
             joins = (waiting >> lane() & 1 != 0) & (apart <= near)
             waiting, apart = waiting ^ ballot(joins), sqrt(apart)
-            reach = _reach(joins, apart, limit)
-            while level <= tree.depth:
-                gap = least(gaps)
-                if gap <= reach:
-                    child = lowest_bit(ballot(gaps == gap))
-                    gaps = select(lane() == child, INFINITY, gaps)
+            reach = _reach(joins, queries, apart, limit)
+            keys = _within(reach, box, centre, keys)
+            while True:
+                if ballot(keys < INFINITY) != 0:
+                    child = lowest_bit(ballot(keys == least(keys)))
+                    keys = select(lane() == child, INFINITY, keys)
                     own = squared_gap(queries, box_at(tree, entries, child))
                     enters = joins & precedes(Rank(own, int(tree.firsts[entries + child])), limit)
                     if ballot(enters) != 0:
                         enters &= wants(tree, entries, child, state)
-                    if ballot(enters) != 0:
-                        if level == 1:
-                            slots = slots_of(tree, node * LANES + child)
-                            inside = select(enters, queries, Vec3(NAN, NAN, NAN))
-                            limit, state = visit(tree, slots, inside, limit, state)
-                            reach = _reach(joins, apart, limit)
-                        else:
-                            frames[level * LANES + lane()] = gaps
-                            level, node = level - 1, node * LANES + child
-                            entries = entries_of(tree, level, node)
-                            gaps = gaps_to_children(tree, entries, centre)
-                else:
+                    if ballot(enters) == 0:
+                        continue
+                    if level == 1:
+                        slots = slots_of(tree, node * LANES + child)
+                        inside, before = (
+                            select(enters, queries, Vec3(NAN, NAN, NAN)),
+                            limit.distance,
+                        )
+                        limit, state = visit(tree, slots, inside, limit, state)
+                        if ballot(limit.distance < before) == 0:
+                            continue
+                        reach = _reach(joins, queries, apart, limit)
+                    else:
+                        frames[level * LANES + lane()] = keys
+                        level, node = level - 1, node * LANES + child
+                        entries = entries_of(tree, level, node)
+                        keys = _keys(box_at(tree, entries, lane()), centre)
+                elif level < tree.depth:
                     level, node = level + 1, node >> LANE_BITS
-                    entries = entries_of(tree, level, node)
-                    gaps = frames[min(level, tree.depth) * LANES + lane()]
+                    entries, keys = entries_of(tree, level, node), frames[level * LANES + lane()]
+                else:
+                    break
+                keys = _within(reach, box_at(tree, entries, lane()), centre, keys)
         return limit, state
 
     return search
 
 
-def _reach(joins: bool, apart: float, limit: Rank) -> float:
-    """Return a squared distance from the leader beyond which no lane's limit extends."""
-    farthest = -least(select(joins & (limit.distance >= 0.0), -apart - sqrt(limit.distance), 0.0))
-    return min(farthest * farthest * (1.0 + 32.0 * ROUNDING) + TINY, HUGE)
+def _keys(boxes: Bounds, centre: Vec3) -> float:
+    """Return the order in which to enter children. Only an empty one's key is infinite."""
+    # Boxes overlap, and of those that hold the leader a small one is the likeliest to be its home.
+    size = squared_distance(centre, boxes.low) + squared_distance(centre, boxes.high)
+    key = squared_gap(centre, boxes) + size * (1 / 64)
+    return select(boxes.low.x <= boxes.high.x, min(key, HUGE), INFINITY)
+
+
+class _Reach(NamedTuple):
+    """No lane's limit extends beyond a box, nor beyond a squared distance from the leader."""
+
+    box: Bounds
+    squared: float
+
+
+def _reach(joins: bool, queries: Vec3, apart: float, limit: Rank) -> _Reach:
+    counts = joins & (limit.distance >= 0.0)
+    radius = sqrt(limit.distance + TINY) * (1.0 + 8.0 * ROUNDING)
+    around = Vec3(radius, radius, radius)
+    box = team_union(select(counts, Bounds(sub(queries, around), add(queries, around)), nowhere()))
+    farthest = -least(select(counts, -apart - radius, 0.0))
+    return _Reach(box, farthest * farthest * (1.0 + 32.0 * ROUNDING))
+
+
+def _within(reach: _Reach, boxes: Bounds, centre: Vec3, keys: float) -> float:
+    is_near = touch(boxes, reach.box, True) & (squared_gap(centre, boxes) <= reach.squared)
+    return select(is_near, keys, INFINITY)

@@ -7,12 +7,11 @@ finite point are NaN. Several clouds of one size may lie one after another.
 
 from typing import Any, NamedTuple
 
-from ..geometry.bounds import INFINITY, Bounds, nowhere, team_union
+from ..geometry.bounds import NAN, Bounds, nowhere, team_union
 from ..geometry.vectors import Vec3, dot, highest, is_finite, read, sub
 from ..runtime.arrays import Array, Place
 from ..runtime.kernel import kernel
 from ..runtime.lang import (
-    HUGE,
     LANE_BITS,
     LANES,
     Ints,
@@ -34,7 +33,6 @@ NONE = 2**31 - 1
 """The index of an empty slot."""
 LEVELS = 8
 """More than any tree has."""
-NAN = float("nan")
 
 _, _put_point, _get_point = columns(Vec3)
 _, _put_box, _get_box = columns(Bounds)
@@ -93,12 +91,6 @@ def squared_gap(point: Vec3, box: Bounds) -> float:
     """Return no more than the `squared_distance` to any point in a box, even after rounding."""
     gap = highest(highest(sub(box.low, point), sub(point, box.high)), Vec3(0.0, 0.0, 0.0))
     return dot(gap, gap)
-
-
-def gaps_to_children(tree: Tree, entries: int, point: Vec3) -> float:
-    """Return the squared gap to each child, which is infinite only for an empty one."""
-    box = box_at(tree, entries, lane())
-    return select(box.low.x <= box.high.x, min(squared_gap(point, box), HUGE), INFINITY)
 
 
 class HeldTree(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..runtime.lang import Buffer, least
 from .vectors import Vec3, highest, lowest, read, sub, write
 
-INFINITY = math.inf
+INFINITY, NAN = math.inf, math.nan
 
 
 class Bounds(NamedTuple):

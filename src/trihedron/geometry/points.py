@@ -2,8 +2,14 @@
 
 import numpy as np
 
-from ..runtime.arrays import Array, Place, as_reals, locate, on_host, quietly
+from ..runtime.arrays import Array, Place, locate, on_host, precision_of
+from ..runtime.kernel import kernel
+from ..runtime.lang import LANES, TINY, Bytes, Precision, Reals, any_lane, spread, sqrt
+from .pinhole import Motion, carried, motion_fields
 from .poses import check_poses
+from .vectors import absolute, dot, is_finite, largest, read_rows, scale, write_rows
+
+_CHUNK = 256
 
 
 def row_each(name: str, value: Array | None, place: Place, count: int, owner: str) -> Array | None:
@@ -18,30 +24,56 @@ def row_each(name: str, value: Array | None, place: Place, count: int, owner: st
     return array
 
 
-@quietly
 def moved_points(
     points: Array, normals: Array | None, target_from_source: Array
 ) -> tuple[Array, Array | None, bool]:
     """Return points and normals in another frame, and whether that is a mirror image."""
-    check_poses("target_from_source", target_from_source)
-    matrix = on_host("target_from_source", target_from_source).reshape(4, 4)
-    place, (xp, points) = locate("points", points)[0], as_reals("points", points)
-    linear, shift = matrix[:3, :3], matrix[:3, 3]
-    reach = np.inf
-    if len(points):
-        reach = float(xp.max(xp.abs(xp.where(xp.isfinite(points), points, 0.0))))
-    if np.abs(shift).max() > 100 * reach * np.abs(linear).max():
-        points = xp.astype(points, xp.result_type(xp.float64))
-
-    def applied(rows: Array, vectors: Array) -> Array:  # a matrix product may use fewer bits
-        return sum(
-            vectors[:, k : k + 1] * xp.astype(place.adopt(rows[:, k].copy()), vectors.dtype)
-            for k in range(3)
-        )
-
+    matrix = on_host("target_from_source", target_from_source)
+    check_poses("target_from_source", matrix)
+    matrix, turn = matrix.reshape(4, 4), np.eye(4)
     if normals is not None:
-        normals = applied(np.linalg.inv(linear).T, as_reals("normals", normals)[1])
-        length = xp.linalg.vector_norm(normals, axis=1, keepdims=True)
-        normals = normals / xp.where(length > 0, length, 1.0)
-    points = applied(linear, points) + xp.astype(place.adopt(shift.copy()), points.dtype)
-    return points, normals, bool(np.linalg.det(linear) < 0)
+        turn[:3, :3] = np.linalg.inv(matrix[:3, :3]).T
+        normals = _carried(normals, turn, True)
+    return _carried(points, matrix, False), normals, bool(np.linalg.det(matrix) < 0)
+
+
+def _carried(rows: Array, matrix: Array, is_normal: bool, is_wide: bool = False) -> Array:
+    place = locate("points", rows)[0]
+    precision: Precision = "float64" if is_wide else precision_of("points", rows.dtype)
+    out, is_large = place.empty(tuple(rows.shape), precision), place.zeros((1,), "bool")
+    least = abs(matrix[:3, 3]).max() / (100 * abs(matrix[:3, :3]).max())
+    given = place.take(place.view(rows), precision)
+    arguments = (given, len(rows), *motion_fields(matrix), is_normal, least, is_large, out)
+    carry_rows.launch(place, precision, (-(-len(rows) // _CHUNK),), *arguments, cost_ns=_CHUNK)
+    if precision == "float32" and least and len(rows) and not is_large[0]:
+        return _carried(rows, matrix, is_normal, True)
+    if not getattr(rows, "requires_grad", False):
+        return place.give(out)
+    moved = (rows.double() @ place.adopt(matrix[:3, :3].T) + place.adopt(matrix[:3, 3])).to(
+        place.give(out).dtype
+    )
+    return moved / moved.norm(dim=1, keepdim=True).clamp(min=1e-30) if is_normal else moved
+
+
+@kernel(team=True)
+def carry_rows(
+    chunk: int,
+    rows: Reals,
+    count: int,
+    motion: Motion,
+    is_normal: int,
+    least: float,
+    is_large: Bytes,
+    out: Reals,
+) -> None:
+    """Move a chunk of rows, and note whether any finite one reaches `least`."""
+    reaches = spread(False)
+    for first in range(chunk * _CHUNK, min((chunk + 1) * _CHUNK, count), LANES):
+        given = read_rows(rows, first, count)
+        reaches |= is_finite(given) & (largest(absolute(given)) >= least)
+        moved = carried(motion, given)
+        if is_normal:
+            moved = scale(moved, 1.0 / max(sqrt(dot(moved, moved)), TINY))
+        write_rows(out, first, count, moved)
+    if any_lane(reaches):
+        is_large[0] = 1

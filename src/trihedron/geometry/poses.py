@@ -1,5 +1,7 @@
 """4 x 4 poses."""
 
+import math
+
 import numpy as np
 
 from ..runtime.arrays import Array, as_reals, locate_both, on_host, quietly
@@ -79,18 +81,24 @@ def rigid(name: str, value: Array) -> Array:
     given = on_host(name, value)
     if given.shape != (4, 4):
         raise ValueError(f"{name} must have shape (4, 4), got {given.shape}")
-    if not np.isfinite(given).all():
-        raise ValueError(f"{name} must be finite, got {given.tolist()}")
-    exact = given.copy()
-    exact[3], turn = _IDENTITY[3], given[:3, :3]
-    error = turn.T @ turn - _IDENTITY[:3, :3]
-    if np.abs(error).max() > 0.01 or np.abs(given - exact).max() > 1e-3 or np.linalg.det(turn) < 0:
+    # Plain floats are several times as fast as such small arrays.
+    (a, b, c, x), (d, e, f, y), (g, h, i, z), (p, q, r, s) = rows = given.tolist()
+    if not all(math.isfinite(number) for row in rows for number in row):
+        raise ValueError(f"{name} must be finite, got {rows}")
+    xx, yy, zz = a * a + d * d + g * g - 1, b * b + e * e + h * h - 1, c * c + f * f + i * i - 1
+    xy, yz, xz = a * b + d * e + g * h, b * c + e * f + h * i, a * c + d * f + g * i
+    worst = max(map(abs, (xx, yy, zz, xy, yz, xz)))
+    volume = a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)
+    if not worst <= 0.01 or max(map(abs, (p, q, r, s - 1))) > 1e-3 or volume < 0:
         raise ValueError(
             f"{name} must be rigid: a rotation and a translation above the row 0, 0, 0, 1, "
-            f"got {given.tolist()}"
+            f"got {rows}"
         )
-    # The nearest rotation is `turn` times the inverse square root of `1 + error`.
-    exact[:3, :3] = turn - turn @ (error / 2 - 3 / 8 * error @ error)
+    exact = np.array([[a, b, c, x], [d, e, f, y], [g, h, i, z], [0, 0, 0, 1]])
+    if worst > 1e-14:
+        # The nearest rotation is `turn` times the inverse square root of `1 + error`.
+        turn, error = exact[:3, :3], np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
+        turn -= turn @ (error / 2 - 3 / 8 * error @ error)
     return exact
 
 

@@ -2,7 +2,19 @@
 
 from typing import NamedTuple
 
-from ..runtime.lang import LANES, TINY, Reals, binade, lane, load_triples, real, reciprocal
+from ..runtime.lang import (
+    LANES,
+    ON_CPU,
+    TINY,
+    Reals,
+    binade,
+    lane,
+    load_triples,
+    real,
+    reciprocal,
+    store_if,
+    store_triples,
+)
 
 
 class Vec2(NamedTuple):
@@ -81,6 +93,18 @@ def write(buffer: Reals, offset: int, a: Vec3) -> None:
     buffer[offset] = a.x
     buffer[offset + 1] = a.y
     buffer[offset + 2] = a.z
+
+
+def write_rows(buffer: Reals, first: int, count: int, a: Vec3) -> None:
+    """Write each lane's row from `first` on, but none past the last of `count`."""
+    if ON_CPU:  # noqa: SIM102
+        if first + LANES <= count:
+            store_triples(buffer, 3 * first, a.x, a.y, a.z)
+            return
+    row = first + lane()
+    store_if(row < count, buffer, 3 * row, a.x)
+    store_if(row < count, buffer, 3 * row + 1, a.y)
+    store_if(row < count, buffer, 3 * row + 2, a.z)
 
 
 def add(a: Vec3, b: Vec3) -> Vec3:

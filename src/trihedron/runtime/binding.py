@@ -42,9 +42,14 @@ def define(source: str, scope: Mapping[str, object]) -> FunctionType:
     """Return the one function that generated `source` defines, ready to be used in a kernel."""
     filename = f"<trihedron {hashlib.sha256(source.encode()).hexdigest()[:16]}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    module = compile(source, filename, "exec")
-    code = next(item for item in module.co_consts if isinstance(item, CodeType))
+    code = function_in(compile(source, filename, "exec"))
     return FunctionType(code, {"__name__": __name__, **scope})
+
+
+def function_in(module: CodeType) -> CodeType:
+    """Return a module's one function. From Python 3.14, its annotations are code too."""
+    codes = (item for item in module.co_consts if isinstance(item, CodeType))
+    return next(code for code in codes if code.co_name != "__annotate__")
 
 
 def is_record(value: object) -> bool:
@@ -123,8 +128,7 @@ def bind(
 
     tree = _Fuse().visit(_Fold(constants).visit(_definition(function.__code__)))
     module = ast.fix_missing_locations(ast.Module([tree], []))
-    compiled = compile(module, function.__code__.co_filename, "exec")
-    code = next(item for item in compiled.co_consts if isinstance(item, CodeType))
+    code = function_in(compile(module, function.__code__.co_filename, "exec"))
     literals = tuple(_typed(item, np.dtype(variant.real).type) for item in code.co_consts)
     return FunctionType(code.replace(co_consts=literals), scope)
 

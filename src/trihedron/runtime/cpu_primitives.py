@@ -230,15 +230,29 @@ def _spread(call: _Call) -> Any:
     return _emit_fieldwise(call, lambda x: x, call.result, (call.values[0], call.kinds[0]))
 
 
+def _picked(builder: Any, a: Any, b: Any, numbers: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(numbers)), numbers))
+
+
 @_implement("load_triples", lambda buffer, offset: types.UniTuple(Lanes(buffer.dtype), 3))
 def _load_triples(call: _Call) -> Any:
     builder, element = call.builder, call.kinds[0].dtype
     run = ir.VectorType(call.context.get_value_type(element), 3 * WIDTH)
     start = builder.gep(call.values[0], [call.operand(1, types.int64)])
     values = builder.load(builder.bitcast(start, run.as_pointer()), align=element.bitwidth // 8)
-    picks = (ir.Constant(ir.VectorType(I32, WIDTH), [*range(k, 3 * WIDTH, 3)]) for k in range(3))
-    fields = [builder.shuffle_vector(values, values, pick) for pick in picks]
+    fields = [_picked(builder, values, values, [*range(k, 3 * WIDTH, 3)]) for k in range(3)]
     return call.context.make_tuple(builder, call.result, fields)
+
+
+@_implement("store_triples", _nothing)
+def _store_triples(call: _Call) -> None:
+    builder, element = call.builder, call.kinds[0].dtype
+    x, y, z = (call.operand(position, Lanes(element)) for position in (2, 3, 4))
+    both = [*range(2 * WIDTH)]
+    order = [axis * WIDTH + k for k in range(WIDTH) for axis in range(3)]
+    values = _picked(builder, _picked(builder, x, y, both), _picked(builder, z, z, both), order)
+    start = builder.gep(call.values[0], [call.operand(1, types.int64)])
+    builder.store(values, builder.bitcast(start, values.type.as_pointer()), element.bitwidth // 8)
 
 
 @_implement("load_fresh", lambda buffer, offset: like([offset], buffer.dtype))
@@ -342,14 +356,13 @@ def _compressed(call: _Call, values: Any) -> Any:
     builder, words = call.builder, call.kinds[1].dtype.bitwidth // 32
     whole = builder.bitcast(values, ir.VectorType(I32, words * WIDTH))
 
-    def picked(a: Any, b: Any, numbers: list[int]) -> Any:
-        return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(numbers)), numbers))
-
-    parts = [picked(whole, whole, [*range(k, words * WIDTH, words)]) for k in range(words)]
+    parts = [
+        _picked(builder, whole, whole, [*range(k, words * WIDTH, words)]) for k in range(words)
+    ]
     zeros = ir.Constant(parts[0].type, None)
     parts = [call.llvm("experimental.vector.compress", part, call.mask(), zeros) for part in parts]
     order = [word * WIDTH + k for k in range(WIDTH) for word in range(words)]
-    return builder.bitcast(picked(parts[0], parts[-1], order), values.type)
+    return builder.bitcast(_picked(builder, parts[0], parts[-1], order), values.type)
 
 
 @_implement("append_if", _nothing)

@@ -406,8 +406,6 @@ def _least_at_once(call: _Call) -> Any:
             return bits
         return arith.xori(bits, arith.shrui(arith.shrsi(bits, number(whole.width - 1)), number(1)))
 
-    if call.kinds[0] == types.int32:
-        return arith.extsi(whole, lowest(call.values[0]))
     x = call.operand(0)
     bits = ordered(arith.bitcast(whole, x))
     if whole == word:

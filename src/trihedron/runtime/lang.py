@@ -242,6 +242,11 @@ def load_triples(buffer: Buffer[Number], offset: int) -> tuple[Number, Number, N
 
 
 @primitive
+def store_triples(buffer: Buffer[Number], offset: int, x: Number, y: Number, z: Number) -> None:
+    """Write what `load_triples` reads, on the CPU only."""
+
+
+@primitive
 def prefetch(buffer: Buffer[Number], offset: int) -> None:
     """Start to bring an element into the cache, on the CPU only."""
 

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import views
-from .binding import is_record
+from .binding import function_in, is_record
 
 Path = tuple[str, ...]
 _CONTEXT = "_trihedron_context"
@@ -264,11 +264,7 @@ class _Rewrite(ast.NodeTransformer):
     def function(self) -> FunctionType:
         definition = copy.deepcopy(_parsed(self.code)[0])
         module = ast.fix_missing_locations(ast.Module([self.generic_visit(definition)], []))  # type: ignore[list-item]
-        code = next(
-            item
-            for item in compile(module, self.code.co_filename, "exec").co_consts
-            if isinstance(item, CodeType)
-        )
+        code = function_in(compile(module, self.code.co_filename, "exec"))
         function = FunctionType(code, self.scope)
         function.__dict__["foreign"] = ast.unparse(module)
         return function

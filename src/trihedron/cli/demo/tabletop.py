@@ -117,7 +117,7 @@ class Tabletop:
         """Return the volume's own picture of its surface, under the boxes that were found."""
         camera, view = Camera(1800, 1080, 2600, 2600, 899.5, 590), orbit(-1.1, 1.1, 0.95)
         seen = self.volume.render(camera, view)
-        light = 0.6 + 0.45 * (on_host(seen.normals) @ np.float32([0.45, -0.35, 0.82])).clip(-0.3, 1)
+        light = 0.6 + 0.45 * (on_host(seen.normals) @ (0.45, -0.35, 0.82)).clip(-0.3, 1)
         pixels = np.where(
             on_host(seen.depth)[..., None] > 0, on_host(seen.colors) * light[..., None], 255
         )

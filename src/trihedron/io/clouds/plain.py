@@ -28,9 +28,16 @@ def read_text(path: Path) -> Cloud:
         values = _columns(table)
     header = _header(table)
     if not table.lines:
-        if table.preamble and not header:
+        if not header:
             raise ValueError("it has no line with three numbers")
-        values = [np.empty(0)] * len(header or POINTS)
+        values = [np.empty(0)] * len(header)
+    if len(values) < len(header) <= len(table.columns):  # the last columns are empty
+        header = header[: len(values)]
+    is_titled = table.separator != " " and len(table.preamble[-1:] and table.preamble[-1]) == len(
+        values
+    )
+    if is_titled and not header and len(values) > 3:
+        raise ValueError("its header does not say which columns are x, y and z")
     if header and len(header) != len(values):
         raise ValueError(f"its header names {len(header)} columns, but its rows have {len(values)}")
     if (
