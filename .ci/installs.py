@@ -35,25 +35,6 @@ assert not any(map(shutil.which, ["cc", "gcc", "clang", "nvcc", "ld"]))
 assert abs(boxes.iou([[0, 0, 4, 2, 0.0]], [[1, 0, 4, 2, 0.0]])[0, 0] - 0.6) < 1e-9
 assert clouds.downsample(np.eye(3), 2.0).shape == (1, 3)
 """
-CUBINS = """
-import sys
-from concurrent.futures import ProcessPoolExecutor
-from kernels import KERNELS
-from trihedron.runtime.cuda_compiler import compile_kernel
-from trihedron.runtime.lang import Variant
-
-def build(name):
-    for precision in ("float32", "float64"):
-        for card in ((7, 5), (8, 6), (9, 0), (12, 0)):
-            made = compile_kernel(KERNELS[name], Variant("cuda", precision), card)
-            assert made.cubin.startswith(b"\\x7fELF"), (name, precision, card)
-            assert f".target sm_{card[0]}{card[1]}" in made.ptx, (name, precision, card)
-
-if __name__ == "__main__":
-    with ProcessPoolExecutor(max_tasks_per_child=10) as pool:
-        list(pool.map(build, KERNELS))
-    print(len(KERNELS), "kernels compiled in both precisions for sm_75, sm_86, sm_90 and sm_120")
-"""
 
 
 class Environment:
@@ -122,7 +103,6 @@ def check(name, folder, wheel, newest_python):
         place.run(place.python, "-c", "import torch, trihedron.runtime.cuda_compiler")
     else:
         place.pip(f"{wheel}[{name}]")
-        (place.folder / "tests/cubins.py").write_text(CUBINS)
         place.run(place.python, "tests/cubins.py")
         if shutil.which("nvidia-smi"):
             place.pip("torch", *(["cuda-toolkit<13"] if name == "cu12" else []))

@@ -118,6 +118,8 @@ def _median(values: float, counted: bool) -> float:
 
 def cell_at(x: float, bits: int) -> int:
     """Return a coordinate's cell. Cells are even within 4 of the centre, and then grow."""
+    # The centre is a third of the way through a cell of every size, so a thin layer stays whole.
+    x += 1 / 3
     size = abs(x)
     level = select(size <= 4.0, size * (1 / 16), 0.5 - 0.25 / sqrt(sqrt(size * 0.25)))
     return min(int(saturate(0.5 + copysign(level, x)) * real(1 << bits)), (1 << bits) - 1)
