@@ -117,12 +117,13 @@ def cases(device, seed):
         query("occluded"),
         open3d_query("test_occlusions"),
     )
-    yield Case(
-        "Scene.contains, bunny, 1,048,576 points",
-        partial(scattered, "bunny", 2**20, 1),
-        query("contains"),
-        open3d_query("compute_occupancy"),
-    )
+    for name, kind in (("spot", "closed"), ("bunny", "with holes")):
+        yield Case(
+            f"Scene.contains, {name} ({kind}), 1,048,576 points",
+            partial(scattered, name, 2**20, 1),
+            query("contains"),
+            open3d_query("compute_occupancy"),
+        )
     for sensor, label in (
         ("depth", "32 x 32 pixels"),
         ("lidar", "8 x 128 beams"),

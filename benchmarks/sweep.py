@@ -140,6 +140,7 @@ def file_calls(n, put):
             for suffix in suffixes.split():
                 path = Path(folder, f"{kind}.{suffix}")
                 write = partial(getattr(io, f"write_{kind}"), path, value)
+                write()
                 yield f"io.write_{kind}, {suffix}", write
                 read = getattr(io, f"read_{kind}")
                 yield f"io.read_{kind}, {suffix}", partial(read, path)

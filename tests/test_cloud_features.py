@@ -31,7 +31,12 @@ def test_downsample_carries_what_points_have(device):
         rng.choice([-1.0, 1.0], (3000, 1)) * [0, 0.6, 0.8],
         rng.integers(0, 256, (3000, 4), "u1"),
     )
-    attributes = {"label": labels, "seen": labels[:, 0] > 0, "feature": rng.random((3000, 5), "f4")}
+    attributes = {
+        "label": labels,
+        "seen": labels[:, 0] > 0,
+        "many": rng.integers(0, 900, 3000, "u2"),
+        "feature": rng.random((3000, 5), "f4"),
+    }
     given = Cloud(device.put(points), normals, colors, attributes, {"crs": "here"})
     found = clouds.downsample(given, 1.0).to("cpu")
     assert (len(found), found.metadata) == (8, {"crs": "here"})
@@ -44,6 +49,7 @@ def test_downsample_carries_what_points_have(device):
         assert found.colors[k].tolist() == colors[inside].mean(0).round().tolist()
         np.testing.assert_allclose(own["feature"], attributes["feature"][inside].mean(0), 1e-5)
         assert own["seen"] == (attributes["seen"][inside].mean() > 0.5)
+        assert own["many"] == np.bincount(attributes["many"][inside]).argmax()
         for column in range(2):
             values, counts = np.unique(labels[inside, column], return_counts=True)
             assert own["label"][column] == values[counts.argmax()]

@@ -75,7 +75,9 @@ def die_once(marker):
 def client():
     distributed = pytest.importorskip("distributed")
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
-    with distributed.LocalCluster(**options) as cluster, cluster.get_client() as client:
+    # Under Python 3.11, Dask's profiler can deadlock any process that it samples.
+    quiet = pytest.importorskip("dask").config.set({"distributed.worker.profile.enabled": False})
+    with quiet, distributed.LocalCluster(**options) as cluster, cluster.get_client() as client:
         yield client
 
 

@@ -1,8 +1,11 @@
 """`trihedron fuse --scheduler`: a posed sequence on a Dask cluster."""
 
+import gc
+import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -22,6 +25,19 @@ _PATIENCE = 60
 """Seconds to wait for a first worker."""
 
 
+@contextmanager
+def _without_deadlock() -> Iterator[None]:
+    """Pause the collector where it can deadlock with Dask's profiler (CPython gh-106883)."""
+    pauses = sys.version_info < (3, 12) and gc.isenabled()
+    if pauses:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if pauses:
+            gc.enable()
+
+
 class Job(NamedTuple):
     """What a worker needs. `open` reads the sequence from a path that all machines share."""
 
@@ -29,11 +45,13 @@ class Job(NamedTuple):
     settings: dict[str, Any]
     device: str | None
 
+    @_without_deadlock()
     def survey(self, span: slice) -> shards.Blocks:
         volume = shards.Survey(**self.settings, device=self.device or best_device())
         fuse_frames(self.open()[span], volume, False, threading.Event(), shown=False)
         return volume.found()
 
+    @_without_deadlock()
     def fuse(self, span: slice, blocks: shards.Blocks) -> tuple[shards.Part, Run]:
         volume = shards.Shard(blocks, **self.settings, device=self.device or best_device())
         run = fuse_frames(self.open()[span], volume, False, threading.Event(), shown=False)

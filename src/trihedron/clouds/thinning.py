@@ -5,14 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from ..geometry.cloud import Cloud
-from ..geometry.vectors import Vec3, add
+from ..geometry.vectors import Vec3, add, dot, is_finite, read, scale, write
 from ..runtime.arrays import Array, Place, namespace, precision_of
 from ..runtime.checks import positive
 from ..runtime.kernel import kernel
-from ..runtime.lang import Floats64, Ints, Reals, real, wide
+from ..runtime.lang import TINY, Floats64, Ints, Reals, real, select, sqrt, wide
 from ..spatial.hilbert import expect_rows
 from .arguments import points_of
-from .voxels import HeldGroups, grouped, ranks_of
+from .votes import commonest
+from .voxels import Groups, HeldGroups, group_numbers, grouped
 
 _RUN = 128
 """Runs of this many points are summed first, so that no thread has a crowded voxel to itself."""
@@ -39,7 +40,7 @@ def downsample(points: Any, voxel: float) -> Any:
             return place.give(_mean_normals(place, groups, values))
         is_float = "float" in str(values.dtype)
         if name != "colors" and not is_float:
-            return place.give(_commonest(place, groups, values))
+            return place.give(commonest(place, groups, values))
         found = means(place, groups, values)
         found = found if is_float else found.round()
         return place.give(namespace(found).astype(found, values.dtype, copy=False))
@@ -80,61 +81,32 @@ def means(place: Place, groups: HeldGroups, values: Array) -> Array:
     return out
 
 
-def _group_numbers(place: Place, groups: HeldGroups) -> Array:
-    """Return the group at each place in the order, up to the last group's end."""
-    is_start = place.zeros((int(groups.starts[-1]) + 1,), "int64")
-    is_start[groups.starts[1:]] = 1
-    return place.sums(is_start)[:-1]
-
-
 def _mean_normals(place: Place, groups: HeldGroups, normals: Array) -> Array:
     """Turn each normal to the side of its group's first, and return their unit mean."""
-    normals, numbers = (
-        place.take(normals, precision_of("normals", normals.dtype)),
-        _group_numbers(place, groups),
+    precision, numbers = precision_of("normals", normals.dtype), group_numbers(place, groups)
+    turned = place.empty((len(numbers), 3), precision)
+    turn_normal.launch(
+        place, precision, (len(numbers),), *groups, numbers, place.take(normals, precision), turned
     )
-    xp, own = namespace(normals), place.rows(normals, groups.order[: len(numbers)] & groups.mask)
-    own = xp.where(xp.isfinite(own), own, 0.0)
-    first = place.rows(place.rows(own, groups.starts[:-1]), numbers)
-    own = xp.where((own * first).sum(1)[:, None] < 0, -own, own)
-    found = means(place, HeldGroups(place.arange(len(own)), -1, groups.starts), own)
-    length = ((found * found).sum(1) ** 0.5)[:, None]
-    return found / xp.where(length > 0, length, 1.0)
-
-
-def _commonest(place: Place, groups: HeldGroups, values: Array) -> Array:
-    xp, numbers, found = namespace(values), _group_numbers(place, groups), len(groups.starts) - 1
-    index, flat = (
-        groups.order[: len(numbers)] & groups.mask,
-        values.reshape(len(values), math.prod(values.shape[1:])),
-    )
-    out = xp.empty_like(flat[:found])
-    for column in range(flat.shape[1] if found else 0):
-        own = place.rows(flat[:, column], index)
-        is_small = ("int" in str(own.dtype) or "bool" in str(own.dtype)) and own.itemsize <= 4
-        codes = place.take(own, "int64") if is_small else ranks_of(own)
-        codes = codes - codes.min()
-        keys = numbers * (int(codes.max()) + 1) + codes
-        order, chosen = place.argsort(keys), place.empty((found,), "int64")
-        arguments = (place.rows(keys, order), order, groups.starts, chosen)
-        pick_commonest.launch(place, "float32", (found,), *arguments, cost_ns=20.0)
-        out[:, column] = place.rows(own, chosen)
-    return out.reshape(found, *values.shape[1:])
+    found = means(place, HeldGroups(place.arange(len(turned)), -1, groups.starts), turned)
+    make_unit.launch(place, precision, (len(found),), found, cost_ns=2.0)
+    return found
 
 
 @kernel()
-def pick_commonest(group: int, keys: Ints, order: Ints, starts: Ints, chosen: Ints) -> None:
-    first, end, longest = starts[group], starts[group + 1], 0
-    while end - first > longest:
-        length, step = 1, 1
-        while step > 0:  # gallop to the end of the run
-            if first + length + step <= end and keys[first + length + step - 1] == keys[first]:
-                length, step = length + step, 2 * step
-            else:
-                step >>= 1
-        if length > longest:
-            longest, chosen[group] = length, order[first]
-        first += length
+def turn_normal(k: int, groups: Groups, numbers: Ints, normals: Reals, out: Reals) -> None:
+    own = read(normals, 3 * (groups.order[k] & groups.mask))
+    first = read(normals, 3 * (groups.order[groups.starts[numbers[k]]] & groups.mask))
+    own = select(is_finite(own), own, Vec3(0.0, 0.0, 0.0))
+    # The nudge chooses a side even if the first has no normal.
+    first = add(select(is_finite(first), first, Vec3(0.0, 0.0, 0.0)), Vec3(1e-7, 2e-7, 4e-7))
+    write(out, 3 * k, scale(own, select(dot(own, first) < 0.0, -1.0, 1.0)))
+
+
+@kernel()
+def make_unit(k: int, rows: Reals) -> None:
+    row = read(rows, 3 * k)
+    write(rows, 3 * k, scale(row, 1.0 / max(sqrt(dot(row, row)), TINY)))
 
 
 def _columns(values: Reals, offset: int, left: int) -> Vec3:

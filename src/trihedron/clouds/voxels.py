@@ -140,3 +140,10 @@ def mark_starts(k: int, keys: Ints, count: int, shift: int, beyond: int, is_star
     """Mark where each group starts, and where the last one ends."""
     before = keys[k - 1] >> shift if k > 0 else -1
     is_start[k] = int((keys[k] >> shift if k < count else beyond) != before)
+
+
+def group_numbers(place: Place, groups: HeldGroups) -> Array:
+    """Return the group at each place in the order, up to the last group's end."""
+    is_start = place.zeros((int(groups.starts[-1]) + 1,), "int64")
+    is_start[groups.starts[1:]] = 1
+    return place.sums(is_start)[:-1]

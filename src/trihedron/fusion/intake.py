@@ -38,7 +38,8 @@ def cleaned(
     limits = (volume.min_depth / voxel * (1 - 1e-6), _farthest(volume), volume.dims is not None)
     depths = (frame.depth, *frame.mask, 1 / (frame.units_per_metre * voxel), *limits)
     margin = readings.SPAN * camera.width + 64
-    out = place.empty((camera.height * camera.width + 2 * margin,), "float32")[margin:]
+    size = (camera.height * camera.width + 2 * margin,)
+    out = volume._store.scratch("depth", size, "float32") + 4 * margin
     arguments = (*depths, *view, *rules, counters, out)
     readings.clean_depth.launch(
         place, "float32", (camera.height,), *arguments, cost_ns=camera.width
@@ -54,14 +55,16 @@ def add_blocks(volume: "Volume", frame: Frame, world_from_camera: Matrix) -> Vis
     view = volume._lattice.viewpoint(camera, world_from_camera)
     height, width, lanes = camera.height, camera.width, value_on(place.target, LANES)
     teams = (-(-height // blocks.TILE), -(-width // (blocks.TILE * lanes)))
-    horizon = place.zeros((-(-height // blocks.PATCH), -(-width // blocks.PATCH)), "int32")
-    packed = (store.framed(height, width), math.sqrt(_farthest(volume)) / readings.DEPTH_STEPS)
+    patches = -(-height // blocks.PATCH) * -(-width // blocks.PATCH)
+    framed = store.scratch("readings", (height + 2, width + 2), "int32")
+    packed = (framed, math.sqrt(_farthest(volume)) / readings.DEPTH_STEPS)
     arguments: list[Any] = []
 
     def launch(counters: Array) -> None:
         table, capacity = (*store.table.fields(), counters), len(store.table.cells)
         depth, rules = cleaned(volume, frame, view, counters)
-        visible, shared = place.empty((capacity,), "int32"), (*view, *rules, horizon)
+        horizon = place.address(counters) + 8 * readings.COUNTERS  # zeroed along with them
+        visible, shared = store.scratch("visible", (capacity,), "int32"), (*view, *rules, horizon)
         blocks.add_blocks.launch(
             place, "float32", teams, *table, depth, *shared, *packed, cost_ns=700.0
         )
@@ -70,7 +73,7 @@ def add_blocks(volume: "Volume", frame: Frame, world_from_camera: Matrix) -> Vis
         )
         arguments[:] = [visible, *packed, *view, *rules]
 
-    counts = store.extend(launch, readings.COUNTERS, frame.picture is not None)
+    counts = store.extend(launch, readings.COUNTERS, frame.picture is not None, -(-patches // 2))
     if counts[readings.READINGS] and not counts[readings.PLAUSIBLE] and not volume.blocks:
         raise ValueError(
             f"depth is in the wrong unit: at {frame.units_per_metre:g} units per metre, all of it "

@@ -10,6 +10,7 @@ from ..runtime.arrays import Array, Place
 from ..runtime.lang import LANES, value_on
 from . import alignment, intake, readings
 from .frames import Frame
+from .store import Store
 from .volume import Volume
 
 _FEWEST_PIXELS, _MOST_PIXELS = 900, 120_000
@@ -41,11 +42,11 @@ def pyramid_of(volume: Volume, frame: Frame, pose: Matrix) -> tuple[list[HeldLev
     counters = place.zeros((readings.COUNTERS,), "int64")
     depth = intake.cleaned(volume, frame, volume._lattice.viewpoint(camera, pose), counters)[0]
     given = HeldLevel(depth, 0, camera.width, *vars(camera).values())
-    levels = [_filtered(place, given, 2 if given.pixels > _MOST_PIXELS else 1)]
+    levels = [_filtered(volume._store, "frame", given, 2 if given.pixels > _MOST_PIXELS else 1)]
     while levels[0].pixels > _MOST_PIXELS:
-        levels = [_filtered(place, levels[0], 2)]
+        levels = [_filtered(volume._store, "frame", levels[0], 2)]
     while len(levels) < 4 and levels[-1].pixels >= 4 * _FEWEST_PIXELS:
-        levels.append(_filtered(place, levels[-1], 2))
+        levels.append(_filtered(volume._store, "frame", levels[-1], 2))
     inside = np.inf if volume.dims is None else int(counters[readings.USED])
     return levels, inside * levels[0].pixels / given.pixels
 
@@ -54,11 +55,12 @@ def _teams(place: Place, level: HeldLevel) -> tuple[int, int]:
     return level.height, -(-level.width // value_on(place.target, LANES))
 
 
-def _filtered(place: Place, fine: HeldLevel, stride: int) -> HeldLevel:
+def _filtered(store: Store, use: str, fine: HeldLevel, stride: int) -> HeldLevel:
+    place = store.place
     width, height = -(-fine.width // stride), -(-fine.height // stride)
     centre = ((middle + 0.5) / stride - 0.5 for middle in (fine.cx, fine.cy))
     pitch = width + -width % alignment.BORDER + alignment.BORDER
-    values = place.zeros((height + 2, pitch), "float32")
+    values = store.scratch((use, fine.pixels.bit_length(), stride), (height + 2, pitch), "float32")
     level = HeldLevel(
         values, pitch, pitch, width, height, fine.fx / stride, fine.fy / stride, *centre
     )
@@ -76,8 +78,8 @@ def model_at(
     depth = volume._render(Camera(*drawn[3:]), pose, 1.0, np.eye(3))[0]
     level, coarseness = drawn._replace(values=depth, first=0, pitch=drawn.width), 0
     while level.pixels > _MOST_NORMALS:
-        level, coarseness = _filtered(place, level, 2), coarseness + 1
-    level = level if coarseness else _filtered(place, level, 1)
+        level, coarseness = _filtered(volume._store, "model", level, 2), coarseness + 1
+    level = level if coarseness else _filtered(volume._store, "model", level, 1)
     normals = place.empty((level.height, level.pitch, 3), "float32")
     alignment.write_normals.launch(
         place, "float32", _teams(place, level), *level, normals, cost_ns=50.0

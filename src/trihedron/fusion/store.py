@@ -33,13 +33,15 @@ class Store:
         self.distances = place.full((1, VOXELS), "float32", math.nan)
         self.weights = place.zeros((1, VOXELS), "float32")
         self.colors: Array | None = None
-        self._framed = place.zeros((2, 2), "int32")
+        self._scratch: dict[object, tuple[tuple[int, ...], Array, int]] = {}
 
-    def framed(self, height: int, width: int) -> Array:
-        """Return memory for a frame's `Readings`, whose own frame stays 0 from call to call."""
-        if self._framed.shape != (height + 2, width + 2):
-            self._framed = self.place.zeros((height + 2, width + 2), "int32")
-        return self._framed
+    def scratch(self, use: object, shape: tuple[int, ...], element: Element) -> int:
+        """Return the address of memory that starts as zeros, which a use keeps between frames."""
+        held = self._scratch.get(use)
+        if held is None or held[0] != shape:
+            array = self.place.zeros(shape, element)
+            held = self._scratch[use] = shape, array, self.place.address(array)
+        return held[2]
 
     def fields(self) -> tuple[Any, ...]:
         """Return the fields of a `Field`."""
@@ -56,7 +58,9 @@ class Store:
         voxels: int = sum(array.nbytes for array in arrays if array is not None)
         return voxels + 56 * len(self.table.cells)
 
-    def extend(self, launch: Callable[[Array], None], counters: int, colored: bool) -> list[int]:
+    def extend(
+        self, launch: Callable[[Array], None], counters: int, colored: bool, spare: int = 0
+    ) -> list[int]:
         """Add blocks as `CellTable.extend` does, with memory for their voxels."""
 
         def reserve(size: int) -> None:
@@ -67,7 +71,7 @@ class Store:
             elif colored:
                 self.colors = self.place.zeros(tuple(self.weights.shape), "int64")
 
-        return self.table.extend(launch, counters, reserve)
+        return self.table.extend(launch, counters, reserve, spare)
 
     def _grown(self, rows: Array, size: int, element: Element, blank: float) -> Array:
         if size <= len(rows):

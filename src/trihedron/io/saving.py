@@ -22,6 +22,8 @@ def host_colors(value: Array | None) -> Array:
 
 
 def check_float32_suffices(kind: str, points: Array) -> None:
+    if points.dtype == np.float32:
+        return
     points = points[np.isfinite(points).all(1)]
     if (
         len(points) > 1

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import chain
+from itertools import compress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -22,21 +22,37 @@ def numbers(words: Sequence[bytes]) -> NDArray[np.float64]:
         ) from None
 
 
-def _lines(data: bytes) -> list[list[bytes]]:
-    """Return the words of each line that has any, without comments."""
+def _cleaned(data: bytes) -> bytes:
+    """Return text without comments, whose lines are whole and follow a line feed."""
     data = re.sub(rb"\\\r?\n", b" ", re.sub(rb"#[^\r\n]*", b"", data.removeprefix(b"\xef\xbb\xbf")))
-    return [words for line in data.splitlines() if (words := line.split())]
+    return b"\n" + data.replace(b"\r", b"\n")
 
 
-def _table(
-    what: str, rows: Sequence[Sequence[bytes]], first: int, count: int
-) -> NDArray[np.float64]:
-    """Return `count` numbers from each row."""
-    words = [word for row in rows for word in row[first : first + count]]
-    if len(words) != count * len(rows):
-        short = next(k for k, row in enumerate(rows) if len(row) < first + count)
-        raise ValueError(f"it is cut off or damaged: {what} {short + 1} has too few numbers")
-    return numbers(words).reshape(-1, count)
+class _Rows:
+    """The words of some lines. A list for each line would take several times as long."""
+
+    def __init__(self, what: str, lines: Sequence[bytes]) -> None:
+        text = b"\n".join([b"", *lines, b""])
+        codes = np.frombuffer(text, np.uint8)
+        is_gap = (codes == 32) | (codes - np.uint8(9) < 5)
+        words = np.flatnonzero(is_gap[:-1] > is_gap[1:])
+        self.starts = np.searchsorted(words, np.flatnonzero(codes == 10))
+        self.what, self.words, self.sizes = what, text.split(), np.diff(self.starts)
+
+    def picked(self, first: int, counts: Any) -> NDArray[np.float64]:
+        """Return some of each row's numbers, from its `first` on."""
+        if (is_short := self.sizes < first + counts).any():
+            raise ValueError(
+                f"it is cut off or damaged: {self.what} {is_short.argmax() + 1} has too few numbers"
+            )
+        columns = np.arange(len(self.words)) - np.repeat(self.starts[:-1] + first, self.sizes)
+        is_wanted = (columns >= 0) & (columns < np.repeat(counts + 0 * self.sizes, self.sizes))
+        return numbers(
+            self.words if is_wanted.all() else [*compress(self.words, is_wanted.tolist())]
+        )
+
+    def triples(self, first: int) -> NDArray[np.float64]:
+        return self.picked(first, 3).reshape(-1, 3)
 
 
 def _colors(values: NDArray[np.float64]) -> NDArray[Any]:
@@ -44,46 +60,49 @@ def _colors(values: NDArray[np.float64]) -> NDArray[Any]:
 
 
 def read_obj(data: bytes) -> Mesh:
-    points, normals, faces, known = [], [], [], []
-    for words in _lines(data):
-        if (keyword := words[0].lower()) == b"v":
-            points.append(words)
-        elif keyword == b"f":
-            faces.append(words[1:])
-            known.append(len(points))
-        elif keyword == b"vn":
-            normals.append(words)
-    if not points and _lines(data):
+    data = _cleaned(data)
+
+    def lines(keyword: bytes) -> list[bytes]:
+        return re.findall(rb"\n[ \t]*" + keyword + rb"(?!\S)(.*)", data)
+
+    points, normals = _Rows("vertex", lines(b"[vV]")), lines(b"[vV][nN]")
+    if not len(points.sizes) and data.strip():
         raise ValueError("no line gives a vertex")
-    vertices, sizes = _table("vertex", points, 1, 3), np.fromiter(map(len, faces), np.int64)
-    if (sizes < 3).any():
+    given = lines(b"[fF]")
+    text, vertices = b"\n".join(given), points.triples(0)
+    faces = _Rows(
+        "face", re.sub(rb"(?<=\S)/\S*", b"", text).split(b"\n") if b"/" in text else given
+    )
+    if (faces.sizes < 3).any():
         raise ValueError(
-            f"it is cut off or damaged: face {(sizes < 3).argmax() + 1} has under three corners"
+            f"it is cut off or damaged: face {(faces.sizes < 3).argmax() + 1} has under three "
+            "corners"
         )
-    words = list(chain.from_iterable(faces))
-    corners = numbers([word.partition(b"/")[0] for word in words])
-    corners = np.where(corners < 0, corners + np.repeat(known, sizes), corners - 1)
-    has_colors = points and min(map(len, points)) >= 7
+    corners = numbers(faces.words) - 1
+    if (corners < -1).any():  # these count back from the vertices so far
+        is_vertex = np.char.lower(re.findall(rb"\n[ \t]*([vVfF])(?!\S)", data)) == b"v"
+        corners += (corners < -1) * np.repeat(is_vertex.cumsum()[~is_vertex] + 1, faces.sizes)
     # Normals belong to the faces' corners. They are kept if they follow the vertices' numbers.
     has_normals = (
-        words
-        and len(normals) == len(points)
-        and all(word.split(b"/")[2:] == word.split(b"/")[:1] for word in words)
+        given
+        and len(normals) == len(vertices)
+        and not re.search(rb"(?<!\S)(?!([^\s/]+)/[^\s/]*/\1(?!\S))\S", text)
     )
     return Mesh(
         vertices,
-        triangulate(vertices, sizes, corners),
-        _table("normal", normals, 1, 3).astype(np.float32) if has_normals else None,
-        _colors(_table("vertex", points, 4, 3)) if has_colors else None,
+        triangulate(vertices, faces.sizes, corners),
+        _Rows("normal", normals).triples(0).astype(np.float32) if has_normals else None,
+        _colors(points.triples(3)) if len(vertices) and points.sizes.min() >= 6 else None,
     )
 
 
 def read_off(data: bytes) -> Mesh:
-    lines = _lines(data)
-    start = re.fullmatch(rb"(?:ST)?(C?)(N?)OFF(.*)", b" ".join(lines[0]).upper()) if lines else None
+    lines = list(filter(bytes.strip, _cleaned(data).split(b"\n")))
+    start = re.fullmatch(rb"(?:ST)?(C?)(N?)OFF(.*)", lines[0].strip().upper()) if lines else None
     if not start:
         raise ValueError("it does not start with 'OFF'")
-    counts, *rows = [start[3].split(), *lines[1:]] if start[3] else lines[1:] or [[]]
+    header, *rows = [start[3], *lines[1:]] if start[3] else lines[1:] or [b""]
+    counts = header.split()
     if len(counts) < 2 or not (counts[0].isdigit() and counts[1].isdigit()):
         raise ValueError("its header does not give the numbers of vertices and faces")
     vertex_count, face_count = int(counts[0]), int(counts[1])
@@ -92,23 +111,14 @@ def read_off(data: bytes) -> Mesh:
             "it is cut off, or its header is wrong: "
             f"it does not hold {vertex_count:,} vertices and {face_count:,} faces"
         )
-    points: list[Any] = rows[:vertex_count]
-    faces: list[Any] = rows[vertex_count : vertex_count + face_count]
-    vertices, sizes = _table("vertex", points, 0, 3), _table("face", faces, 0, 1)[:, 0]
-    if not (
-        sound := (sizes >= 0) & (sizes % 1 == 0) & (sizes < [len(face) for face in faces])
-    ).all():
+    points = _Rows("vertex", rows[:vertex_count])
+    faces = _Rows("face", rows[vertex_count : vertex_count + face_count])
+    vertices, sizes = points.triples(0), faces.picked(0, 1)
+    if not (sound := (sizes >= 0) & (sizes % 1 == 0) & (sizes < faces.sizes)).all():
         raise ValueError(f"it is cut off or damaged: face {sound.argmin() + 1} has too few corners")
-    corners = numbers(
-        [
-            word
-            for face, size in zip(faces, sizes.astype(int).tolist(), strict=True)
-            for word in face[1 : 1 + size]
-        ]
-    )
-    normals = _table("vertex", points, 3, 3).astype(np.float32) if start[2] else None
-    colors = _colors(_table("vertex", points, 6 if start[2] else 3, 3)) if start[1] else None
-    return Mesh(vertices, triangulate(vertices, sizes, corners), normals, colors)
+    normals = points.triples(3).astype(np.float32) if start[2] else None
+    colors = _colors(points.triples(6 if start[2] else 3)) if start[1] else None
+    return Mesh(vertices, triangulate(vertices, sizes, faces.picked(1, sizes)), normals, colors)
 
 
 def _write_rows(file: BinaryIO, pattern: str, rows: NDArray[Any]) -> None:

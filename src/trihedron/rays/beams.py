@@ -5,15 +5,12 @@ leave one point in much the same direction, they also search the trees together 
 results are the same to the bit either way.
 """
 
-from typing import NamedTuple
-
 from ..geometry.bounds import INFINITY
 from ..geometry.triangles import cross_triangle, ray_frame
 from ..geometry.vectors import Mat3, Vec3, absolute, largest, project, scale, sub
 from ..runtime.lang import (
     LANES,
     ON_CPU,
-    Ints,
     any_lane,
     ballot,
     copysign,
@@ -24,11 +21,9 @@ from ..runtime.lang import (
     narrow,
     select,
     spread,
-    thread_ints,
     thread_ints32,
     thread_reals,
 )
-from ..runtime.records import columns
 from ..spatial.bvh import NOTHING, STACK, leaf_packs, read_box
 from ..spatial.traversal import (
     RESUME,
@@ -50,6 +45,7 @@ from .layout import (
     root_of,
     start_instance_search,
 )
+from .rounds import trace_in_rounds
 from .tracing import (
     NEAREST,
     Found,
@@ -59,24 +55,11 @@ from .tracing import (
     finished,
     is_open,
     prepared,
-    trace_mesh,
     trace_ray,
 )
 
 WIDEST = 0.06
 """The spread of directions, in radians or so, up to which a beam is faster than its rays."""
-
-
-class _Shelved(NamedTuple):
-    """A prepared ray, and last what it has found."""
-
-    passage: Passage
-    t: float
-    u: float
-    v: float
-
-
-_FIELDS, _put, _get = columns(_Shelved)
 
 
 @narrow
@@ -167,36 +150,7 @@ def _trace_instance(
         return _trace_beam(
             scene, search, instance, from_lane(origin, 0), probe, frame, active, found, mode
         )
-    # Through memory, one ray's values cost a load each. From registers, they would cost far more.
-    shelf, numbers = thread_reals(_FIELDS * LANES), thread_ints(3 * LANES)
-    own = _Shelved(Passage(origin, probe, frame), found.t, found.u, found.v)
-    _put(shelf, LANES, lane(), own)
-    _put_numbers(numbers, lane(), found)
-    while waiting:
-        k = lowest_bit(waiting)
-        waiting &= waiting - 1
-        ray = _get(shelf, LANES, k)
-        alone = trace_mesh(scene, search, instance, ray.passage, _found(ray, numbers, k), mode)
-        write_at = (_FIELDS - 3) * LANES + k
-        shelf[write_at], shelf[write_at + LANES], shelf[write_at + 2 * LANES] = (
-            alone.t,
-            alone.u,
-            alone.v,
-        )
-        _put_numbers(numbers, k, alone)
-    return _found(_get(shelf, LANES, lane()), numbers, lane())
-
-
-def _put_numbers(numbers: Ints, k: int, found: Found) -> None:
-    numbers[k], numbers[LANES + k], numbers[2 * LANES + k] = (
-        found.triangle,
-        found.instance,
-        found.tally,
-    )
-
-
-def _found(ray: _Shelved, numbers: Ints, k: int) -> Found:
-    return Found(ray.t, ray.u, ray.v, numbers[k], numbers[LANES + k], numbers[2 * LANES + k])
+    return trace_in_rounds(scene, instance, Passage(origin, probe, frame), active, found, mode)
 
 
 def _trace_beam(

@@ -34,8 +34,9 @@ from ..runtime.lang import (
 from .casting import REGISTERS, trace_numbered
 from .columns import Limits, Sights, sight_at
 from .layout import SceneData, position_of, rounded
+from .rims import Rims
 from .tracing import NEAREST, Found, Surface, find_nearest, normal_of
-from .winding import Rims, is_inside
+from .winding import is_inside
 
 TILE_HEIGHT = 4
 """A team takes a patch of pixels, whose rays meet much the same nodes."""

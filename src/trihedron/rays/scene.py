@@ -30,8 +30,8 @@ from .instances import Instances
 from .layout import SceneData
 from .meshes import Meshes
 from .results import Closest, Hits, Scan
+from .rims import Rims, find_rims
 from .tracing import ANY, COUNT, NEAREST, Surface
-from .winding import Rims, find_rims
 
 MAX_GROUPS = 2**24
 _POINT_NS = 400.0

@@ -115,7 +115,7 @@ def _scratch(name: str, element: Any) -> None:
         return block
 
 
-for _name in ("sqrt", "sin", "cos", "atan2", "rint", "copysign"):
+for _name in ("sqrt", "sin", "cos", "rint", "copysign"):
     _wrap_llvm(_name, _name)
 _wrap_llvm("count_bits", "ctpop")
 for _real in (types.float32, types.float64):

@@ -188,7 +188,7 @@ _arithmetic(
     "abs", "fabsf", "fabs", lambda x: arith.maxsi(x, arith.subi(arith.constant(x.type, 0), x))
 )
 _arithmetic("sqrt", "fsqrt_rn", "dsqrt_rn")
-for _name in ("sin", "cos", "atan2", "rint", "copysign"):
+for _name in ("sin", "cos", "rint", "copysign"):
     _arithmetic(_name, f"{_name}f", _name)
 for _real in (types.float32, types.float64):
     _conversion(f"real_{_real}", _real)

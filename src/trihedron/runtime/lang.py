@@ -206,11 +206,6 @@ def cos(x: float) -> float:
 
 
 @primitive
-def atan2(y: float, x: float) -> float:
-    """Return the maths library's angle of a vector, one lane at a time."""
-
-
-@primitive
 def count_bits(x: int) -> int:
     """Return the number of set bits."""
 

@@ -120,17 +120,22 @@ class CellTable:
         return np.stack(cell_of(keys), axis=1)
 
     def extend(
-        self, launch: Callable[[Array], None], counters: int, reserve: Callable[[int], None]
+        self,
+        launch: Callable[[Array], None],
+        counters: int,
+        reserve: Callable[[int], None],
+        spare: int = 0,
     ) -> list[int]:
         """Run a launch that inserts cells, again in a larger table if need be. Return its counters.
 
+        The launch may use `spare` more zeros after its counters.
         `reserve` is told the new size before it counts. If anything raises, nothing has changed.
         """
         try:
             while True:
-                counted = self.place.zeros((counters,), "int64")
+                counted = self.place.zeros((counters + spare,), "int64")
                 launch(counted)
-                found: list[int] = counted.tolist()
+                found: list[int] = counted[:counters].tolist()
                 if not found[OVERFLOWED]:
                     break
                 if len(self.cells) >= self.limit:
