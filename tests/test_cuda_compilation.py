@@ -44,7 +44,7 @@ def test_no_factory_is_left_out():
 def test_kernel_compiles(name, dtype):
     ptx = ptx_of(KERNELS[name], dtype)
     if dtype == "float32" and not re.search(
-        "hull|place_instance|write_voxel_keys|sum_run|sum_powers|average", name
+        "hull|place_instance|write_voxel_keys|sum_ahead|sum_powers|average", name
     ):
         assert stray_float64(ptx) == []
 

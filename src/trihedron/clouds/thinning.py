@@ -64,7 +64,7 @@ def means(place: Place, groups: HeldGroups, values: Array) -> Array:
         place.empty((found, *tail), precision),
     )
     triples, each = -(-width // 3), 4.0 * count / max(found, 1)
-    sum_run.launch(
+    sum_ahead.launch(
         place, precision, (len(runs), triples), *rows, groups.starts, found, runs, cost_ns=100.0
     )
     average.launch(
@@ -135,7 +135,7 @@ def _sum(
 
 
 @kernel(rank=2)
-def sum_run(
+def sum_ahead(
     run: int,
     triple: int,
     order: Ints,
