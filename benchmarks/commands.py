@@ -21,7 +21,7 @@ COMMANDS = {
     "iou, n boxes": "iou a.csv a.csv",
     "nms, n boxes": "nms scored.csv",
     "render, n triangles": "render mesh.ply -o view.png",
-    "fuse, n / 1,000 frames": "fuse frames -o out.ply --intrinsics 525,525,319.5,239.5 --voxel 0.02",
+    "fuse, n / 1,000 frames": "fuse frames -o m.ply --intrinsics 525,525,319.5,239.5 --voxel 0.02",
     "register, n points": "register a.ply b.ply",
     "convert --voxel, n points": "convert a.ply out.pcd --voxel 0.05",
     "demo": "demo",

@@ -1,5 +1,6 @@
 """The command line."""
 
+import importlib
 import json
 
 import numpy as np
@@ -7,9 +8,10 @@ import pytest
 
 from trihedron import boxes, io
 from trihedron.runtime import install, launch_check
-from trihedron.runtime.arrays import NUMPY
+from trihedron.runtime.arrays import NUMPY, locate
 
 import solids
+import workloads
 from families import exact_iou
 
 
@@ -140,3 +142,14 @@ def test_the_launch_check_notices_a_missed_index(monkeypatch):
     )
     assert [check.passes((size,)) for size in (8, 9)] == [False, False]
     assert check.passes((3, 3))
+
+
+def test_best_matches_are_those_of_the_matrix(device, monkeypatch):
+    command = importlib.import_module("trihedron.cli.iou")
+    monkeypatch.setattr(command, "_PAIRS_AT_ONCE", 500)
+    a, b = workloads.rects(300, 2000, 0), np.tile(workloads.rects(100, 2000, 1), (2, 1))
+    a[7, 2] = np.nan
+    place, matrix = locate("a", device.put(a))[0], boxes.iou(a, b)
+    matches, values = command._best_matches(place, device.put(a), device.put(b), None)
+    np.testing.assert_array_equal(matches, np.where(matrix.max(1) > 0, matrix.argmax(1), -1))
+    np.testing.assert_allclose(values, matrix.max(1), atol=1e-5)

@@ -8,6 +8,7 @@ import numpy as np
 import typer
 
 from .. import boxes
+from ..boxes.kinds import QuaternionOrder
 from ..io import Labels
 from ..runtime.arrays import Array, Place, place_named
 from ..runtime.atomic import replacing
@@ -36,24 +37,46 @@ def iou(
     check_output(output, (".npy", ".csv", ".txt"), a, b)
     first = read_and_describe(a, degrees, quaternion, scored)
     second = read_and_describe(b, degrees, quaternion, scored)
-    blocks = _row_blocks(place, first, second)
+    others, order = second.boxes, first.quaternion or second.quaternion
+    if first.quaternion and second.quaternion and first.quaternion != second.quaternion:
+        others = others[:, [*range(6), *(6 + second.quaternion.index(k) for k in first.quaternion)]]
+    pair = place.adopt(first.boxes), place.adopt(others)
     if output is None:
-        _print_matches(place, blocks, first, second)
+        _print_matches(*_best_matches(place, *pair, order), first, second)
         return
+    blocks = _row_blocks(*pair, order)
     shape = (len(first.boxes), len(second.boxes))
     _write_matrix(output, map(place.to_numpy, blocks), shape)
     print(f"{printable(str(output))}: {shape[0]} x {shape[1]} IoU values")
 
 
-def _row_blocks(place: Place, first: Labels, second: Labels) -> Iterator[Array]:
+def _row_blocks(a: Array, b: Array, order: QuaternionOrder) -> Iterator[Array]:
     """Yield the matrix some rows at a time, so that memory does not grow with N x M."""
-    others = second.boxes
-    if first.quaternion and second.quaternion and first.quaternion != second.quaternion:
-        others = others[:, [*range(6), *(6 + second.quaternion.index(k) for k in first.quaternion)]]
-    others, rows = place.adopt(others), max(1, _PAIRS_AT_ONCE // max(1, len(others)))
-    for start in range(0, max(1, len(first.boxes)), rows):
-        some = place.adopt(first.boxes[start : start + rows])
-        yield boxes.iou(some, others, quaternion=first.quaternion or second.quaternion)
+    rows = max(1, _PAIRS_AT_ONCE // max(1, len(b)))
+    for start in range(0, max(1, len(a)), rows):
+        yield boxes.iou(a[start : start + rows], b, quaternion=order)
+
+
+def _best_matches(place: Place, a: Array, b: Array, order: QuaternionOrder) -> tuple[Array, Array]:
+    """Return each box's best match or -1, and their IoU, which is NaN for an invalid box."""
+    matches, values = np.full(len(a), -1), np.zeros(len(a))
+    if not len(a) or not len(b):
+        return matches, values
+    start, rows = 0, max(1, _PAIRS_AT_ONCE // len(b))
+    while start < len(a):
+        i, j, found = map(
+            place.to_numpy, boxes.overlaps(a[start : start + rows], b, quaternion=order)
+        )
+        ranked = np.lexsort((j, -found, i))
+        best = ranked[np.flatnonzero(np.diff(i[ranked], prepend=-1))]
+        matches[start + i[best]], values[start + i[best]] = j[best], found[best]
+        # Few pairs overlap, as a rule, so the rows at a time grow until they fill the room.
+        start, rows = (
+            start + rows,
+            max(1, rows * _PAIRS_AT_ONCE // max(len(i), _PAIRS_AT_ONCE // 16)),
+        )
+    values[np.isnan(place.to_numpy(boxes.iou(a, a, aligned=True, quaternion=order)))] = np.nan
+    return matches, values
 
 
 def _write_matrix(path: Path, blocks: Iterator[Array], shape: tuple[int, int]) -> None:
@@ -70,24 +93,9 @@ def _write_matrix(path: Path, blocks: Iterator[Array], shape: tuple[int, int]) -
             file.write(block.tobytes())
 
 
-def _print_matches(place: Place, blocks: Iterator[Array], first: Labels, second: Labels) -> None:
-    matches: list[int | None] = []
-    values: list[float] = []
-    for block in blocks:
-        if not block.shape[1]:
-            matches, values = [None] * len(first.boxes), [0.0] * len(first.boxes)
-            continue
-        # An invalid box in B must not hide the matches of all the others.
-        invalid = np.isnan(block)
-        block[invalid] = -1
-        best, value = (place.to_numpy(x).tolist() for x in (block.argmax(1), block.max(1)))
-        matches += [
-            index if overlap > 0 else None for index, overlap in zip(best, value, strict=True)
-        ]
-        values += [overlap if overlap >= 0 else np.nan for overlap in value]
-
+def _print_matches(matches: Array, values: Array, first: Labels, second: Labels) -> None:
     def of_matches(items: Array) -> list[object] | None:
-        return None if items is None else ["-" if j is None else items[j] for j in matches]
+        return None if items is None else ["-" if j < 0 else items[j] for j in matches.tolist()]
 
     print_table(
         {
@@ -95,6 +103,6 @@ def _print_matches(place: Place, blocks: Iterator[Array], first: Labels, second:
             "A class": None if first.classes is None else first.classes.tolist(),
             "B": of_matches(range(len(second.boxes))),
             "B class": of_matches(second.classes),
-            "IoU": [f"{value:.4f}" for value in values],
+            "IoU": [f"{value:.4f}" for value in values.tolist()],
         }
     )
