@@ -14,7 +14,7 @@ from trihedron.boxes import (
     suppression,
 )
 from trihedron.boxes.pairing import CUBOIDS, QUADRILATERALS, RECTANGLES, UPRIGHTS
-from trihedron.clouds import features, lists, nearest
+from trihedron.clouds import lists, nearest, spacing
 from trihedron.rays import casting
 from trihedron.runtime.kernel import Kernel
 
@@ -29,7 +29,7 @@ FACTORIES = {
     pair_search.pair_search_kernel: SEARCHES,
     containment.point_search_kernel: SEARCHES,
 }
-LIST_FACTORIES = [nearest.nearest_kernel, features.spacing_kernel]
+LIST_FACTORIES = [nearest.nearest_kernel, spacing.spacing_kernel]
 
 
 def module_contents():

@@ -1,5 +1,6 @@
 """The `trihedron` command."""
 
+import gc
 import sys
 from typing import Annotated
 
@@ -45,6 +46,7 @@ def _options(
 def main() -> None:
     """Run the command line, and report bad input in one line."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(1_000_000)  # a long table is millions of lists, and none is garbage
     try:
         app()
     except (ValueError, OSError, ImportError, MemoryError) as error:

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -85,6 +86,8 @@ def fuse_on_cluster(
                         raise OSError(
                             f"workers keep dying, perhaps for lack of memory: {error}"
                         ) from None
+                    except CancelledError:
+                        raise OSError(f"the scheduler at {address} dropped the job") from None
                     if found is not None:
                         progress.advance(bar)
                         return found
