@@ -13,7 +13,7 @@ import scans
 @pytest.mark.parametrize("family", scans.FAMILIES)
 @pytest.mark.parametrize("voxel", [1e-9, 3e-3, 0.7, 1e4])
 def test_downsample(device, dtype, family, voxel):
-    for count in (0, 1, 5000):
+    for count in (0, 1, 3000, 12_000):
         points = scans.FAMILIES[family](np.random.default_rng(count), count).astype(dtype)
         kept = points[np.isfinite(points).all(1)].astype(np.float64)
         group = np.unique(np.floor(kept / voxel) + 0, axis=0, return_inverse=True)[1].ravel()

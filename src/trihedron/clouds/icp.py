@@ -12,9 +12,8 @@ from ..geometry.pinhole import motion_fields
 from . import matching
 from .arguments import Points
 from .tangents import normals_in
-from .thinning import means
+from .thinning import centres_of
 from .tree import NONE, build
-from .voxels import grouped
 
 _SETTLED = 2e-3
 """A step that moves the points by less than this share of the pairs' distance is the last."""
@@ -50,7 +49,7 @@ class Level:
         self.knee = robust * distance
         self.held: list[Any] = []
         for cloud in clouds:
-            points = means(place, grouped(cloud, voxel), cloud.array) if voxel else cloud.array
+            points = centres_of(cloud, voxel) if voxel else cloud.array
             points = points if len(points) else cloud.array
             tree = build(place, precision, points[None])
             self.held += [points, normals_in(tree, place, precision, len(points), k), *tree]

@@ -11,9 +11,10 @@ from ..runtime.checks import positive
 from ..runtime.kernel import kernel
 from ..runtime.lang import TINY, Floats64, Ints, Reals, real, select, sqrt, wide
 from ..spatial.hilbert import expect_rows
-from .arguments import points_of
+from .arguments import Points, points_of
+from .tallies import tallied_means
 from .votes import commonest
-from .voxels import Groups, HeldGroups, group_numbers, grouped
+from .voxels import Groups, HeldGroups, group_numbers, grouped, keys_of
 
 _RUN = 128
 """Runs of this many points are summed first, so that no thread has a crowded voxel to itself."""
@@ -27,10 +28,12 @@ def downsample(points: Any, voxel: float) -> Any:
     those. This waits for the device.
     """
     given = points_of("points", points)
-    place, groups = given.place, grouped(given, positive("voxel", voxel))
-    centres = place.give(means(place, groups, given.array))
+    place, voxel = given.place, positive("voxel", voxel)
     if not isinstance(points, Cloud):
-        return centres
+        return place.give(centres_of(given, voxel))
+    if points.normals is None and points.colors is None and not points.attributes:
+        return replace(points, points=place.give(centres_of(given, voxel)))
+    groups = grouped(place, keys_of(given, voxel))
 
     def thinned(name: str, rows: Array | None) -> Array | None:
         if rows is None:
@@ -47,10 +50,18 @@ def downsample(points: Any, voxel: float) -> Any:
 
     return replace(
         points,
-        points=centres,
+        points=place.give(means(place, groups, given.array)),
         normals=thinned("normals", points.normals),
         colors=thinned("colors", points.colors),
         attributes={name: thinned("", rows) for name, rows in points.attributes.items()},
+    )
+
+
+def centres_of(points: Points, voxel: float) -> Array:
+    keys = keys_of(points, voxel)
+    found = tallied_means(points, keys)
+    return (
+        means(points.place, grouped(points.place, keys), points.array) if found is None else found
     )
 
 

@@ -46,8 +46,16 @@ class HeldGroups(NamedTuple):
     starts: Array
 
 
-def grouped(points: Points, voxel: float) -> HeldGroups:
-    """Group the finite points by `floor(point / voxel)`, in rising order of x, y and z."""
+class Keys(NamedTuple):
+    """Each point's voxel, or `beyond` if it is not finite. The low `shift` bits are its index."""
+
+    values: Array
+    shift: int
+    beyond: int
+
+
+def keys_of(points: Points, voxel: float) -> Keys:
+    """Number the voxels `floor(point / voxel)`, in rising order of x, y and z."""
     (place, precision, array), count = points, len(points.array)
     bounds = place.empty((-(-count // _CHUNK), 2, 3), precision)
     bound_chunk.launch(place, precision, (len(bounds),), array, count, bounds, cost_ns=2.0 * _CHUNK)
@@ -56,10 +64,10 @@ def grouped(points: Points, voxel: float) -> HeldGroups:
         low = np.floor(bounds[:, 0].min(0, initial=math.inf) / voxel)
         sides = np.floor(bounds[:, 1].max(0, initial=-math.inf) / voxel) - low + 1
         cells = float(sides.prod()) if (sides > 0).all() else 0.0
-    mask, shift = -1, 0
+    shift = 0
     if 0 < cells < 2**61 and sides.max() < 2**52:
         if cells * index_mask(count) < 2**61:
-            mask, shift = index_mask(count), index_mask(count).bit_length()
+            shift = index_mask(count).bit_length()
         keys, beyond = place.empty((count,), "int64"), math.prod(map(int, sides))
         grid = (place.upload(np.array([voxel, *low])), int(sides[1]), int(sides[2]), beyond, shift)
         chunks = (len(bounds),)
@@ -68,6 +76,12 @@ def grouped(points: Points, voxel: float) -> HeldGroups:
         )
     else:
         keys, beyond = _ranked_cells(place, array, voxel), count * count
+    return Keys(keys, shift, beyond)
+
+
+def grouped(place: Place, given: Keys) -> HeldGroups:
+    """Group the finite points by their keys, which this spoils."""
+    (keys, shift, beyond), count = given, len(given.values)
     if shift:
         order = keys = place.sort(keys, shift)
     else:
@@ -75,9 +89,9 @@ def grouped(points: Points, voxel: float) -> HeldGroups:
         keys = place.rows(keys, order)
     is_start = place.empty((count + 1,), "bool")
     mark_starts.launch(
-        place, precision, (count + 1,), keys, count, shift, beyond, is_start, cost_ns=1.0
+        place, "float32", (count + 1,), keys, count, shift, beyond, is_start, cost_ns=1.0
     )
-    return HeldGroups(order, mask, place.nonzero(is_start))
+    return HeldGroups(order, (1 << shift) - 1 if shift else -1, place.nonzero(is_start))
 
 
 def ranks_of(values: Array) -> Array:

@@ -22,6 +22,7 @@ from ..runtime.lang import (
     Ints32,
     atomic_add,
     bits_of,
+    narrow,
     real,
     select,
     sqrt,
@@ -196,9 +197,13 @@ def run_at(runs: Floats32, node: int) -> Run:
 def sum_run(
     offset: int, edges: Floats32, count: int, runs: Floats32, leaves: int, first: int
 ) -> None:
-    node = first + offset
+    _write_run(edges, count, runs, leaves, first + offset)
+
+
+@narrow
+def _write_run(edges: Floats32, count: int, runs: Floats32, leaves: int, node: int) -> None:
     if node >= leaves:
-        k = EDGE * min(offset, count - 1)
+        k = EDGE * min(node - leaves, count - 1)
         along, zero = sub(read(edges, k + 3), read(edges, k)), Vec3(0.0, 0.0, 0.0)
         steps = Vec2(along.x * real(edges[k + 6]), along.y * real(edges[k + 6]))
         run = Run(

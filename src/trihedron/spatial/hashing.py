@@ -19,7 +19,7 @@ ADDED, OVERFLOWED = 0, 1
 """The first two of the counters that an insertion is given."""
 
 _EMPTY = -1
-_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 _FIRST_CAPACITY = 2**12
 _MOST_PROBES = 256
 
@@ -51,7 +51,7 @@ def cell_of(key: int) -> Cell:
 
 
 def _first_slot(table: Table, key: int) -> int:
-    return (key * _GOLDEN >> 64 - table.bits) & (1 << table.bits) - 1
+    return (key * GOLDEN >> 64 - table.bits) & (1 << table.bits) - 1
 
 
 def number_of(table: Table, cell: Cell) -> int:
