@@ -40,7 +40,14 @@ def test_no_factory_is_left_out():
     assert found == {*FACTORIES, *LIST_FACTORIES}
 
 
-@pytest.mark.parametrize("name", KERNELS)
+def precisions_of(name):
+    """Leave out the float64 forms that are never launched, or differ only in a list's length."""
+    is_single = re.search(r"\.fusion\.|\.rims|\.hashing", KERNELS[name].body.__module__)
+    is_single = (is_single and name != "sample_point") or re.search(r"kernel-(8|32)$", name)
+    return ["float32"] if is_single else ["float32", "float64"]
+
+
+@pytest.mark.parametrize(("name", "dtype"), [(n, p) for n in KERNELS for p in precisions_of(n)])
 def test_kernel_compiles(name, dtype):
     ptx = ptx_of(KERNELS[name], dtype)
     if dtype == "float32" and not re.search(
