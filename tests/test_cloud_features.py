@@ -230,3 +230,9 @@ def test_each_library_gets_its_own_arrays_back(device, library):
         assert type(found) is type(given)
         np.testing.assert_allclose(device.get(found), wanted, rtol=1e-5, atol=1e-5)
     assert clouds.register(given, given, 0.5).status == "converged"
+
+
+def test_downsample_many_points_to_many_voxels(device):
+    cells = np.random.default_rng(8).integers(0, 36, (600_000, 3))
+    found = device.call(clouds.downsample, cells.astype("f4") + 0.5, voxel=1)
+    assert (found == np.argwhere(np.ones((36, 36, 36))) + 0.5).all()

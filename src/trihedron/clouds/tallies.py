@@ -1,4 +1,4 @@
-"""Voxel means on the CPU in one pass, for as many voxels as a core's cache holds.
+"""Voxel means on the CPU in one pass, where voxels are far fewer than points.
 
 Sorting gathers every point from memory again. A GPU does that quickly, and a CPU does not.
 """
@@ -8,12 +8,12 @@ import numpy as np
 from ..runtime.arrays import NUMPY, Array
 from ..runtime.crew import thread_count
 from ..runtime.kernel import kernel
-from ..runtime.lang import Floats64, Ints, Ints32, Reals
+from ..runtime.lang import Floats64, Ints, Ints32, Reals, prefetch
 from ..spatial.hashing import GOLDEN
 from .arguments import Points
 from .voxels import Keys
 
-_MOST_BITS, _LEAST_POINTS, _MOST_PROBES = 17, 10_000, 64
+_LEAST_POINTS, _MOST_PROBES, _AHEAD = 10_000, 64, 12
 
 
 def tallied_means(points: Points, keys: Keys) -> Array | None:
@@ -21,7 +21,7 @@ def tallied_means(points: Points, keys: Keys) -> Array | None:
     count, parts = len(points.array), min(thread_count(), 4)
     if points.place.target != "cpu" or count < _LEAST_POINTS:
         return None
-    bits = min(count.bit_length() - 2, _MOST_BITS)
+    bits = count.bit_length() - 3
     table, used = np.zeros((parts, 1 << bits), np.int32), np.zeros(parts, np.int64)
     found, sums = np.empty((parts, 1 << bits - 1), np.int64), np.empty((parts, 1 << bits - 1, 4))
     arguments = (points.array, count, -(-count // parts), *keys, bits, table, found, sums, used)
@@ -32,6 +32,10 @@ def tallied_means(points: Points, keys: Keys) -> Array | None:
     rows, out = rows[NUMPY.argsort(found.take(rows))], np.empty((len(rows), 3), points.precision)
     join_parts.launch(NUMPY, points.precision, (1,), rows, len(rows), found, sums, out, used)
     return out[: used[0]]
+
+
+def _slot(key: int, bits: int) -> int:
+    return key * GOLDEN >> 64 - bits & (1 << bits) - 1
 
 
 @kernel()
@@ -55,12 +59,19 @@ def tally_part(
         key, probes = keys[k] >> shift, 0
         if key == beyond:
             continue
-        slot = key * GOLDEN >> 64 - bits & (1 << bits) - 1
+        if rows > 2**15 and k + 2 * _AHEAD < count:  # the table has outgrown a core's own cache
+            prefetch(table, (part << bits) + _slot(keys[k + 2 * _AHEAD] >> shift, bits))
+            later = first + table[(part << bits) + _slot(keys[k + _AHEAD] >> shift, bits)] - 1
+            prefetch(found, later)
+            prefetch(sums, 4 * later)
+        slot = _slot(key, bits)
         row = int(table[(part << bits) + slot])
         while row != 0 and found[first + row - 1] != key:
             slot, probes = slot + 1 & (1 << bits) - 1, probes + 1
             row = int(table[(part << bits) + slot])
-        if probes > _MOST_PROBES or (row == 0 and rows == 1 << bits - 1):
+        # If an eighth of the rows fill with hardly a repeat, the rest will not suffice.
+        is_sparse = rows == 1 << bits - 4 and 20 * (k - part * share) < 21 * rows
+        if is_sparse or probes > _MOST_PROBES or (row == 0 and rows == 1 << bits - 1):
             used[part] = -1
             return
         if row == 0:
