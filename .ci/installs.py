@@ -8,9 +8,13 @@ It needs git and uv, which the lint extra brings. The checks:
     git      the same, from the checkout's last commit by a git URL
     lowest   the lowest declared versions on Python 3.11, with the tests that need no more
     newest   the newest Python and NumPy, likewise
-    cu12     every kernel to a cubin for each generation of card; on a GPU, also the tests
+    cu12     every kernel to a cubin for each generation of card; on a GPU, also the tests,
+             with CuPy's arrays and no toolkit on the PATH
     cu13     the same
     torch    the cu13 extra and PyTorch, in one pip command
+
+For a machine with no network, `pip download` the wheels elsewhere, and set PIP_NO_INDEX=1 and
+PIP_FIND_LINKS.
 """
 
 import argparse
@@ -42,7 +46,7 @@ class Environment:
 
     def __init__(self, folder, python=sys.executable):
         self.folder, self.python = folder, folder / "venv/bin/python"
-        shutil.rmtree(folder, ignore_errors=True)
+        self.bare = {"PATH": str(self.python.parent), "CUDA_HOME": "", "CUDA_PATH": ""}
         for name in ("tests", "benchmarks", "examples", "docs"):
             shutil.copytree(ROOT / name, folder / name)
         for name in ("pyproject.toml", "README.md"):
@@ -57,22 +61,15 @@ class Environment:
         self.run(self.python, "-m", "pip", "install", "-q", "--only-binary=:all:", *requirements)
 
     def use(self):
-        bare = {"PATH": str(self.python.parent)}
-        self.run(self.python, "-c", FIRST_USE, **bare)
-        self.run(
-            self.python.with_name("trihedron"),
-            "iou",
-            "examples/truth.csv",
-            "examples/detections.csv",
-            **bare,
-        )
+        self.run(self.python, "-c", FIRST_USE, **self.bare)
+        files = ["examples/truth.csv", "examples/detections.csv"]
+        self.run(self.python.with_name("trihedron"), "iou", *files, **self.bare)
 
-    def test(self, *options):
+    def test(self, *options, **variables):
         self.pip("pytest", "pytest-xdist")
-        self.run(
-            self.python, "-c", "import numpy, sys; print(sys.version, 'NumPy', numpy.__version__)"
-        )
-        self.run(self.python, "-m", "pytest", "-q", "-rfE", "-n", "auto", *options)
+        versions = "import numpy, sys; print(sys.version, 'NumPy', numpy.__version__)"
+        self.run(self.python, "-c", versions)
+        self.run(self.python, "-m", "pytest", "-q", "-rfE", "-n", "auto", *options, **variables)
 
 
 def check(name, folder, wheel, newest_python):
@@ -102,11 +99,13 @@ def check(name, folder, wheel, newest_python):
         place.pip(f"{wheel}[cu13]", "torch")
         place.run(place.python, "-c", "import torch, trihedron.runtime.cuda_compiler")
     else:
-        place.pip(f"{wheel}[{name}]")
+        place.pip(f"{wheel}[{name},dask]")
         place.run(place.python, "tests/cubins.py")
         if shutil.which("nvidia-smi"):
-            place.pip("torch", *(["cuda-toolkit<13"] if name == "cu12" else []))
-            place.test("-k", "not compilation")
+            place.run(place.python.with_name("trihedron"), "doctor", **place.bare)
+            place.test("-k", "not cpu and not compilation", **place.bare)
+        else:
+            print(f"{name}: there is no GPU here to run the cubins", flush=True)
 
 
 def main():

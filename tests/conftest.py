@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import is_dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -14,17 +15,20 @@ from trihedron.runtime.arrays import locate
 from trihedron.runtime.install import gpus
 
 ROOT = Path(__file__).parent.parent
+HAS_TORCH = find_spec("torch") is not None
 
 
 class Device:
-    """Moves test data to a device and back: as NumPy arrays on the CPU, as tensors on CUDA."""
+    """Moves test data to a device and back: NumPy's arrays, or on CUDA PyTorch's or else CuPy's."""
 
     def __init__(self, name):
         self.name = name
 
     def put(self, array):
         array = np.asarray(array)
-        return array if self.name == "cpu" else self.tensor(array)
+        if self.name == "cpu":
+            return array
+        return self.tensor(array) if HAS_TORCH else pytest.importorskip("cupy").asarray(array)
 
     def tensor(self, array, **options):
         torch = pytest.importorskip("torch")

@@ -85,7 +85,7 @@ def test_jax_transforms_are_refused_by_name():
 
 
 def test_mixed_devices_are_refused(gpu):
-    with pytest.raises(ValueError, match="PyTorch array on cuda:0 and a NumPy array on cpu"):
+    with pytest.raises(ValueError, match="array on cuda:0 and a NumPy array on cpu"):
         boxes.iou(gpu.put(A), B)
 
 

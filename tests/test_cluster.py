@@ -1,6 +1,7 @@
 """Fusion in shards, in one process and on a Dask cluster."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -81,19 +82,13 @@ def client():
         yield client
 
 
-def test_a_cluster_agrees_with_one_process_even_if_a_worker_dies(client, tmp_path):
+def test_a_cluster_agrees_with_one_process_even_if_a_worker_dies(client, tmp_path, device):
     recordings.tum(tmp_path / "a")
     intrinsics = [CAMERA.fx, CAMERA.fy, CAMERA.cx, CAMERA.cy]
     frames = io.read_sequence(tmp_path / "a", intrinsics=intrinsics)
-    wanted = in_shards([[(f.depth, f.world_from_camera, f.color) for f in frames]])
-    options = [
-        "--intrinsics",
-        ",".join(map(str, intrinsics)),
-        "--save",
-        tmp_path / "v.npz",
-        "--device",
-        "cpu",
-    ]
+    wanted = in_shards([[(f.depth, f.world_from_camera, f.color) for f in frames]], device.name)
+    options = ["--intrinsics", ",".join(map(str, intrinsics)), "--save", tmp_path / "v.npz"]
+    options += ["--device", "cpu"] * (device.name == "cpu")  # a worker takes its GPU unasked
     for is_deadly in (False, True):
         if is_deadly:
             client.run(die_once, str(tmp_path / "died"))
@@ -106,6 +101,7 @@ def test_a_cluster_agrees_with_one_process_even_if_a_worker_dies(client, tmp_pat
             *options,
         )
         assert f"{len(frames)} fused" in report
+        assert re.search(rf"^shards: \d+ on {device.name}(:0)?$", report, re.MULTILINE)
         assert (tmp_path / "died").exists() == is_deadly
         assert_same(fusion.Volume.load(tmp_path / "v.npz"), wanted)
         mesh = io.read_mesh(tmp_path / "m.ply")

@@ -200,7 +200,7 @@ def test_rays_on_another_device_are_refused_unless_the_scene_moves_them(gpu):
     with pytest.raises(ValueError, match="origins must be on the scene's device, cuda:0"):
         rays.Scene(Mesh(gpu.put(RING.vertices), RING.triangles)).cast(points, (1, 0, 0))
     assert rays.Scene(RING, device="cpu").occluded(gpu.put(points), (1, 0, 0)).all()
-    assert rays.Scene(RING, device="cuda").occluded(gpu.put(points), (1, 0, 0)).is_cuda
+    assert gpu.get(rays.Scene(RING, device="cuda").occluded(gpu.put(points), (1, 0, 0))).all()
 
 
 @pytest.mark.parametrize(

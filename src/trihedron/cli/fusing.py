@@ -35,6 +35,7 @@ class Run:
     compared: list[tuple[Array, Array]] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
+    shards: Counter[str] = field(default_factory=Counter)
     rate: float = 0.0
     is_cut_short: bool = False
 
@@ -43,6 +44,7 @@ class Run:
         self.poses += later.poses
         self.counts += later.counts
         self.problems += later.problems
+        self.shards += later.shards
         self.is_cut_short |= later.is_cut_short
 
     def report(self) -> list[str]:
@@ -53,6 +55,8 @@ class Run:
             f"frames: {', '.join(f'{n:,} {what}' for what, n in counts.items())}; "
             f"{self.rate:,.1f} a second"
         )
+        if self.shards:
+            lines.append(f"shards: {', '.join(f'{n} on {at}' for at, n in self.shards.items())}")
         if len(self.compared) > 1:
             own, reference = np.array(self.compared).swapaxes(0, 1)
             distance, angle = trajectory_errors(own, reference)

@@ -56,6 +56,7 @@ class Job(NamedTuple):
     def fuse(self, span: slice, blocks: shards.Blocks) -> tuple[shards.Part, Run]:
         volume = shards.Shard(blocks, **self.settings, device=self.device or best_device())
         run = fuse_frames(self.open()[span], volume, False, threading.Event(), shown=False)
+        run.shards[volume.device] = 1
         return volume.part(), run
 
 

@@ -17,6 +17,7 @@ from ..runtime.lang import (
     Precision,
     Reals,
     any_lane,
+    int32,
     lane,
     per_target,
     select,
@@ -95,9 +96,7 @@ def finder(capacity: int, indexed: bool) -> Callable[[Tree, Vec3, Rank, int, Spa
         size, moves = capacity if capacity else found.size, precedes(new, last)
         for back in range(1, size):
             own, before = offset_of(found, size - back), offset_of(found, size - back - 1)
-            other = Rank(
-                found.distances[before], int(found.indices[before]) if indexed else last.row
-            )
+            other = Rank(found.distances[before], found.indices[before] if indexed else last.row)
             found.distances[own] = max(min(new.distance, last.distance), other.distance)
             if indexed:
                 passes = precedes(new, other)
@@ -112,7 +111,7 @@ def finder(capacity: int, indexed: bool) -> Callable[[Tree, Vec3, Rank, int, Spa
 
     def last_of(found: List) -> Rank:
         end = offset_of(found, (capacity if capacity else found.size) - 1)
-        return Rank(found.distances[end], int(found.indices[end]) if indexed else spread(0))
+        return Rank(found.distances[end], found.indices[end] if indexed else spread(int32(0)))
 
     def visit(tree: Tree, slots: int, queries: Vec3, limit: Rank, found: List) -> tuple[Rank, List]:
         for j in range(LANES):
@@ -120,7 +119,7 @@ def finder(capacity: int, indexed: bool) -> Callable[[Tree, Vec3, Rank, int, Spa
             if capacity == 1 or any_lane(distance <= limit.distance):
                 insert(
                     found,
-                    Rank(distance, int(tree.indices[slots + j]) if indexed else limit.row),
+                    Rank(distance, tree.indices[slots + j] if indexed else limit.row),
                     limit,
                 )
                 limit = last_of(found)

@@ -96,7 +96,7 @@ def searching(
                     child = lowest_bit(ballot(keys == least(keys)))
                     keys = select(lane() == child, INFINITY, keys)
                     own = squared_gap(queries, box_at(tree, entries, child))
-                    enters = joins & precedes(Rank(own, int(tree.firsts[entries + child])), limit)
+                    enters = joins & precedes(Rank(own, tree.firsts[entries + child]), limit)
                     if ballot(enters) != 0:
                         enters &= wants(tree, entries, child, state)
                     if ballot(enters) == 0:

@@ -5,16 +5,27 @@ from dataclasses import replace
 from typing import Any
 
 from ..geometry.cloud import Cloud
-from ..geometry.vectors import Vec3, add, dot, is_finite, read, scale, write
+from ..geometry.vectors import (
+    Vec3,
+    absolute,
+    add,
+    dot,
+    is_finite,
+    largest,
+    read,
+    scale,
+    unit_for,
+    write,
+)
 from ..runtime.arrays import Array, Place, namespace, precision_of
 from ..runtime.checks import positive
 from ..runtime.kernel import kernel
-from ..runtime.lang import TINY, Floats64, Ints, Reals, real, select, sqrt, wide
+from ..runtime.lang import TINY, Floats64, Ints, Reals, atomic_min, real, select, sqrt, wide
 from ..spatial.hilbert import expect_rows
 from .arguments import Points, points_of
 from .tallies import tallied_means
 from .votes import commonest
-from .voxels import Groups, HeldGroups, group_numbers, grouped, keys_of
+from .voxels import HeldGroups, group_numbers, grouped, keys_of
 
 _RUN = 128
 """Runs of this many points are summed first, so that no thread has a crowded voxel to itself."""
@@ -93,30 +104,43 @@ def means(place: Place, groups: HeldGroups, values: Array) -> Array:
 
 
 def _mean_normals(place: Place, groups: HeldGroups, normals: Array) -> Array:
-    """Turn each normal to the side of its group's first, and return their unit mean."""
+    """Turn each normal to the side of the first in its group, and return their unit mean."""
     precision, numbers = precision_of("normals", normals.dtype), group_numbers(place, groups)
-    turned = place.empty((len(numbers), 3), precision)
-    turn_normal.launch(
-        place, precision, (len(numbers),), *groups, numbers, place.take(normals, precision), turned
-    )
+    shape, given = (len(numbers),), place.take(normals, precision)
+    turned, firsts = place.empty((*shape, 3), precision), groups.starts[1:] - 1
+    gather_normal.launch(place, precision, shape, *groups[:2], numbers, given, firsts, turned)
+    turn_normal.launch(place, precision, shape, numbers, firsts, turned, cost_ns=2.0)
     found = means(place, HeldGroups(place.arange(len(turned)), -1, groups.starts), turned)
     make_unit.launch(place, precision, (len(found),), found, cost_ns=2.0)
     return found
 
 
 @kernel()
-def turn_normal(k: int, groups: Groups, numbers: Ints, normals: Reals, out: Reals) -> None:
-    own = read(normals, 3 * (groups.order[k] & groups.mask))
-    first = read(normals, 3 * (groups.order[groups.starts[numbers[k]]] & groups.mask))
+def gather_normal(
+    k: int, order: Ints, mask: int, numbers: Ints, normals: Reals, firsts: Ints, out: Reals
+) -> None:
+    """Write a normal, or 0 if it is not finite, and find each group's first that is not 0."""
+    own = read(normals, 3 * (order[k] & mask))
     own = select(is_finite(own), own, Vec3(0.0, 0.0, 0.0))
-    # The nudge chooses a side even if the first has no normal.
-    first = add(select(is_finite(first), first, Vec3(0.0, 0.0, 0.0)), Vec3(1e-7, 2e-7, 4e-7))
-    write(out, 3 * k, scale(own, select(dot(own, first) < 0.0, -1.0, 1.0)))
+    write(out, 3 * k, own)
+    if largest(absolute(own)) > 0.0 and k < firsts[numbers[k]]:
+        atomic_min(firsts, numbers[k], k)
+
+
+def _near_unit(a: Vec3) -> Vec3:
+    return scale(a, 1.0 / unit_for(largest(absolute(a))))
+
+
+@kernel()
+def turn_normal(k: int, numbers: Ints, firsts: Ints, normals: Reals) -> None:
+    own = read(normals, 3 * k)
+    if dot(own, _near_unit(read(normals, 3 * firsts[numbers[k]]))) < 0.0:
+        write(normals, 3 * k, scale(own, -1.0))
 
 
 @kernel()
 def make_unit(k: int, rows: Reals) -> None:
-    row = read(rows, 3 * k)
+    row = _near_unit(read(rows, 3 * k))
     write(rows, 3 * k, scale(row, 1.0 / max(sqrt(dot(row, row)), TINY)))
 
 

@@ -11,12 +11,12 @@ from ..runtime.lang import (
     Ints32,
     Precision,
     Reals,
-    append_if,
     ballot,
     count_lanes,
     from_lane,
     lane,
     lowest_bit,
+    pack_if,
     select,
     spread,
     sqrt,
@@ -108,8 +108,8 @@ def _list(tree: Tree, slots: int, queries: Vec3, limit: Rank, rows: Rows) -> tup
         k = lowest_bit(waiting)
         distance = squared_distance(point_of_lane(queries, k), points)
         is_near, end = distance <= limit.distance, from_lane(ends, k)
-        append_if(is_near, rows.distances, end, distance)
-        append_if(is_near, rows.indices, end, tree.indices[slots + lane()])
+        pack_if(is_near, rows.distances, end, distance)
+        pack_if(is_near, rows.indices, end, tree.indices[slots + lane()])
         ends += select(lane() == k, count_lanes(is_near), 0)
         waiting &= waiting - 1
     return limit, Rows(rows.distances, rows.indices, ends)
@@ -139,11 +139,11 @@ def rank_rows(
     start, end = offsets[row], offsets[row + 1]
     for first in range(start, end, LANES):
         k = first + lane()
-        own, rank = Rank(squares[k], int(found[k])), spread(0.0)
+        own, rank = Rank(squares[k], found[k]), spread(0.0)
         if end - start > _LONG_ROW:
             store_if(k < end, distances, k, sqrt(own.distance))
         else:
             for other in range(start, end):
-                rank += select(precedes(Rank(squares[other], int(found[other])), own), 1.0, 0.0)
+                rank += select(precedes(Rank(squares[other], found[other]), own), 1.0, 0.0)
             store_if(k < end, distances, start + int(rank), sqrt(own.distance))
             store_if(k < end, indices, start + int(rank), own.row)

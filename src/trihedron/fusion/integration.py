@@ -120,12 +120,13 @@ def _blend(
     if tally.active:
         store_if(wanted & (new >= limit), tally.passes, voxel, tally.passes[voxel] + 1.0)
         wanted &= new < limit
-    old = select(weight > 0.0, field.distances[voxel], new)
+    held = field.distances[voxel]
+    old = select(weight > 0.0, held, new)
     passing = max(select(old < 0.0, min(weight * weight, 1.0), 0.0), PASSING_WEIGHT)
     added = select(new < limit, min(2.0 * facing * facing, 1.0), passing)
     mean = old + (new - old) * added * reciprocal(weight + added)
-    store_if(wanted, field.distances, voxel, mean)
-    store_if(wanted, field.weights, voxel, min(weight + added, rules.max_weight))
+    field.distances[voxel] = select(wanted, mean, held)
+    field.weights[voxel] = select(wanted, min(weight + added, rules.max_weight), weight)
 
 
 class Picture(NamedTuple):

@@ -89,9 +89,11 @@ def trace_in_rounds(
             left += int(has_work | (depth > 0))
         count = left
         for position in range(leaves):
-            first = leaf_packs(int(chosen[at_leaf[position]]))[0] * (PACK * PACK_FIELDS)
+            pack = leaf_packs(int(chosen[at_leaf[position]]))[0]
             for row in range(9):
-                prefetch(scene.corners, first + row * PACK)
+                prefetch(scene.corners, pack * (PACK * PACK_FIELDS) + row * PACK)
+            if mode == NEAREST:
+                prefetch(scene.triangles, pack * PACK)
         for position in range(nodes):
             k = int(at_node[position])
             ray, base = _get(shelf, LANES, k), chosen[k] * (NODE_FIELDS * WIDTH)

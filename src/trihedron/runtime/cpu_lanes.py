@@ -11,10 +11,19 @@ from numba.core.typeconv import Conversion
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, lower_cast, models, register_model
 
-from .lang import LANES, value_on
-
-WIDTH = value_on("cpu", LANES)
-I32, I64 = ir.IntType(32), ir.IntType(64)
+from .cpu_masks import (
+    HAS_WORD_MASKS,
+    I32,
+    I64,
+    MASK,
+    WIDTH,
+    bits_of,
+    call_llvm,
+    mask_of,
+    store_all,
+    store_run,
+    truths_of,
+)
 
 
 class Lanes(types.Type):
@@ -25,10 +34,10 @@ class Lanes(types.Type):
         super().__init__(f"{name}({element})")
 
     def unify(self, context: Any, other: Any) -> Any:
-        return common([self, other]) if isinstance(other, _OPERANDS) else None
+        return chosen([self, other]) if isinstance(other, _OPERANDS) else None
 
     def can_convert_from(self, context: Any, other: Any) -> Any:
-        fits = isinstance(other, _OPERANDS) and common([self, other]) == self
+        fits = isinstance(other, _OPERANDS) and chosen([self, other]) == self
         return Conversion.safe if fits else None
 
 
@@ -46,7 +55,8 @@ _OPERANDS = (Lanes, types.Number, types.Boolean)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Lanes) -> None:
         element = manager.lookup(kind.element).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, WIDTH))
+        is_mask = kind.element == types.boolean
+        super().__init__(manager, kind, MASK if is_mask else ir.VectorType(element, WIDTH))
 
 
 @register_model(Run)
@@ -74,6 +84,12 @@ def common(kinds: Sequence[Any]) -> Any:
     return like(kinds, max(floats) if floats else types.int64)
 
 
+def chosen(kinds: Sequence[Any]) -> Any:
+    """Return the type in which to compare or choose. That cannot overflow, so 32 bits stay."""
+    is_narrow = {element_of(kind) for kind in kinds} == {types.int32}
+    return like(kinds, types.int32) if is_narrow else common(kinds)
+
+
 def splat(builder: Any, value: Any) -> Any:
     """Copy an LLVM scalar to every lane."""
     empty = ir.Constant(ir.VectorType(value.type, WIDTH), ir.Undefined)
@@ -86,14 +102,22 @@ def splat(builder: Any, value: Any) -> Any:
 @lower_cast(types.Boolean, Lanes)
 def _cast(context: Any, builder: Any, source: Any, goal: Lanes, value: Any) -> Any:
     if not isinstance(source, Lanes):
-        return splat(builder, context.cast(builder, value, source, goal.element))
-    if isinstance(source, Run):
+        value = context.cast(builder, value, source, goal.element)
+        is_mask = goal.element == types.boolean
+        return splat(builder, builder.sext(value, MASK.element) if is_mask else value)
+    if isinstance(source, Run) and isinstance(goal.element, types.Float):
+        # Only AVX-512 converts 64-bit lanes at once.
+        first = splat(builder, builder.sitofp(value, ir.DoubleType()))
+        value = builder.fadd(first, ir.Constant(first.type, list(range(WIDTH))))
+        source = Lanes(types.float64)
+    elif isinstance(source, Run):
         steps = ir.Constant(ir.VectorType(I64, WIDTH), list(range(WIDTH)))
         value = builder.add(splat(builder, value), steps)
     old, new = source.element, goal.element
     if old == new:
         return value
     if old == types.boolean:
+        value = truths_of(builder, value)
         convert = builder.uitofp if isinstance(new, types.Float) else builder.zext
     elif isinstance(old, types.Float) != isinstance(new, types.Float):
         convert = builder.fptosi if isinstance(old, types.Float) else builder.sitofp
@@ -102,19 +126,6 @@ def _cast(context: Any, builder: Any, source: Any, goal: Lanes, value: Any) -> A
     else:
         convert = builder.sext if new.bitwidth > old.bitwidth else builder.trunc
     return convert(value, context.get_value_type(goal))
-
-
-def _mangled(kind: Any) -> str:
-    if isinstance(kind, ir.VectorType):
-        return f"v{kind.count}{_mangled(kind.element)}"
-    return "p0" if isinstance(kind, ir.PointerType) else str(kind.intrinsic_name)
-
-
-def call_llvm(builder: Any, name: str, result: Any, overloads: Sequence[Any], *values: Any) -> Any:
-    """Call one of LLVM's intrinsics, overloaded on the given types."""
-    full = ".".join(["llvm", name, *map(_mangled, overloads)])
-    signature = ir.FunctionType(result, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full), values)
 
 
 def _addresses(context: Any, builder: Any, pointer: Any, offsets: Any, kind: Any) -> Any:
@@ -143,12 +154,20 @@ def store(
     """Emit `buffer[offsets] = value` in the lanes that `mask` picks."""
     (buffer, kind, given), (pointer, offsets, value) = kinds, values
     value = context.cast(builder, value, given, Lanes(buffer.dtype))
-    if isinstance(kind, Run):
-        name, address = "masked.store", builder.gep(pointer, [offsets])
+    align, truths = buffer.dtype.bitwidth // 8, truths_of(builder, mask)
+    if not isinstance(kind, Run):
+        addresses = _addresses(context, builder, pointer, offsets, kind)
+        overloads, rest = [value.type, addresses.type], (addresses, I32(align), truths)
+        call_llvm(builder, "masked.scatter", ir.VoidType(), overloads, value, *rest)
+    elif HAS_WORD_MASKS:  # AMD's masked stores take ten times as long as plain ones
+        is_full = builder.icmp_unsigned("==", bits_of(builder, mask), I64(2**WIDTH - 1))
+        with builder.if_else(is_full) as (full, partial):
+            with full:
+                store_all(builder, builder.gep(pointer, [offsets]), value, align)
+            with partial:
+                store_run(builder, truths, builder.gep(pointer, [offsets]), value, align)
     else:
-        name, address = "masked.scatter", _addresses(context, builder, pointer, offsets, kind)
-    align = I32(buffer.dtype.bitwidth // 8)
-    call_llvm(builder, name, ir.VoidType(), [value.type, address.type], value, address, align, mask)
+        store_run(builder, truths, builder.gep(pointer, [offsets]), value, align)
 
 
 def _overload(
@@ -180,7 +199,10 @@ def _binary(operation: Callable[..., Any], on_floats: str, on_integers: str) -> 
         return Lanes(types.boolean) if compares else common([a, b])
 
     def emit(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
-        kinds, goal = signature.args, common(signature.args)
+        kinds, goal = signature.args, (chosen if compares else common)(signature.args)
+        if compares and isinstance(kinds[0], Run) and isinstance(kinds[1], types.Integer):
+            end = context.cast(builder, values[1], kinds[1], types.int64)
+            return _compare_run(builder, on_integers, values[0], end)
         if isinstance(signature.return_type, Run):
             kinds, goal = [element_of(kind) for kind in kinds], types.int64
         a, b = (context.cast(builder, v, k, goal) for v, k in zip(values, kinds, strict=True))
@@ -188,13 +210,23 @@ def _binary(operation: Callable[..., Any], on_floats: str, on_integers: str) -> 
         if not compares:
             return getattr(builder, on_floats if floats else on_integers)(a, b)
         if not floats:
-            return builder.icmp_signed(on_integers, a, b)
+            return mask_of(builder, builder.icmp_signed(on_integers, a, b))
         compare = builder.fcmp_unordered if on_floats == "!=" else builder.fcmp_ordered
-        return compare(on_floats, a, b)
+        return mask_of(builder, compare(on_floats, a, b))
 
     scalars = (types.Number, types.Boolean)
     mixed = [pair for scalar in scalars for pair in ((Lanes, scalar), (scalar, Lanes))]
     _overload(operation, result, emit, (Lanes, Lanes), *mixed)
+
+
+def _compare_run(builder: Any, comparison: str, first: Any, number: Any) -> Any:
+    """Compare consecutive integers with one number, in 32 bits."""
+    gap = call_llvm(builder, "ssub.sat", I64, [I64], number, first)
+    for name, limit in (("smax", -1), ("smin", WIDTH)):
+        gap = call_llvm(builder, name, I64, [I64], gap, I64(limit))
+    gaps = splat(builder, builder.trunc(gap, I32))
+    steps = ir.Constant(gaps.type, list(range(WIDTH)))
+    return mask_of(builder, builder.icmp_signed(comparison, steps, gaps))
 
 
 def _negate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
@@ -205,7 +237,7 @@ def _negate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -
 
 
 def _store_all(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
-    store(context, builder, splat(builder, cgutils.true_bit), signature.args, values)
+    store(context, builder, splat(builder, MASK.element(-1)), signature.args, values)
     return context.get_dummy_value()
 
 

@@ -10,20 +10,8 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
 
-from .cpu_lanes import (
-    I32,
-    I64,
-    WIDTH,
-    Lanes,
-    Run,
-    call_llvm,
-    common,
-    element_of,
-    like,
-    load,
-    splat,
-    store,
-)
+from .cpu_lanes import Lanes, Run, chosen, common, element_of, like, load, splat, store
+from .cpu_masks import I32, I64, WIDTH, any_of, bits_of, call_llvm, picked, store_packed, truths_of
 
 PRIMITIVES: dict[str, Callable[..., None]] = {}
 
@@ -212,26 +200,25 @@ def _emit_fieldwise(call: _Call, leaf: Callable[..., Any], goal: Any, *operands:
 
 
 def _selected_type(condition: Any, a: Any, b: Any) -> Any:
-    return _fieldwise(lambda x, y: like([condition, x, y], element_of(common([x, y]))), a, b)
+    return _fieldwise(lambda x, y: like([condition, x, y], element_of(chosen([x, y]))), a, b)
 
 
 @_implement("select", _selected_type)
 def _select(call: _Call) -> Any:
+    is_lanes = isinstance(call.kinds[0], Lanes)
+    condition = truths_of(call.builder, call.values[0]) if is_lanes else call.values[0]
+
     def choose(a: Any, b: Any) -> Any:
-        return call.builder.select(call.values[0], a, b)
+        return call.builder.select(condition, a, b)
 
     return _emit_fieldwise(
         call, choose, call.result, *zip(call.values[1:], call.kinds[1:], strict=True)
     )
 
 
-@_implement("spread", lambda kind: _fieldwise(lambda x: Lanes(element_of(common([x]))), kind))
+@_implement("spread", lambda kind: _fieldwise(lambda x: Lanes(element_of(chosen([x]))), kind))
 def _spread(call: _Call) -> Any:
     return _emit_fieldwise(call, lambda x: x, call.result, (call.values[0], call.kinds[0]))
-
-
-def _picked(builder: Any, a: Any, b: Any, numbers: list[int]) -> Any:
-    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(I32, len(numbers)), numbers))
 
 
 @_implement("load_triples", lambda buffer, offset: types.UniTuple(Lanes(buffer.dtype), 3))
@@ -240,7 +227,7 @@ def _load_triples(call: _Call) -> Any:
     run = ir.VectorType(call.context.get_value_type(element), 3 * WIDTH)
     start = builder.gep(call.values[0], [call.operand(1, types.int64)])
     values = builder.load(builder.bitcast(start, run.as_pointer()), align=element.bitwidth // 8)
-    fields = [_picked(builder, values, values, [*range(k, 3 * WIDTH, 3)]) for k in range(3)]
+    fields = [picked(builder, values, values, [*range(k, 3 * WIDTH, 3)]) for k in range(3)]
     return call.context.make_tuple(builder, call.result, fields)
 
 
@@ -250,7 +237,7 @@ def _store_triples(call: _Call) -> None:
     x, y, z = (call.operand(position, Lanes(element)) for position in (2, 3, 4))
     both = [*range(2 * WIDTH)]
     order = [axis * WIDTH + k for k in range(WIDTH) for axis in range(3)]
-    values = _picked(builder, _picked(builder, x, y, both), _picked(builder, z, z, both), order)
+    values = picked(builder, picked(builder, x, y, both), picked(builder, z, z, both), order)
     start = builder.gep(call.values[0], [call.operand(1, types.int64)])
     builder.store(values, builder.bitcast(start, values.type.as_pointer()), element.bitwidth // 8)
 
@@ -311,13 +298,10 @@ def _call_native(call: _Call) -> Any:
 def _any_lane(call: _Call) -> Any:
     if not isinstance(call.kinds[0], Lanes):
         return call.operand(0)
-    bits = call.builder.bitcast(call.mask(), ir.IntType(WIDTH))
-    return call.builder.icmp_unsigned("!=", bits, bits.type(0))
+    return any_of(call.builder, call.mask())
 
 
-@_implement("ballot", lambda condition: types.int64)
-def _ballot(call: _Call) -> Any:
-    return call.builder.zext(call.builder.bitcast(call.mask(), ir.IntType(WIDTH)), I64)
+_implement("ballot", lambda condition: types.int64)(lambda call: bits_of(call.builder, call.mask()))
 
 
 @_implement("from_lane", lambda x, number: _fieldwise(lambda field: element_of(common([field])), x))
@@ -325,6 +309,7 @@ def _from_lane(call: _Call) -> Any:
     def pick(value: Any, kind: Any, goal: Any) -> Any:
         if not isinstance(goal, types.BaseTuple):
             lanes = call.context.cast(call.builder, value, kind, Lanes(goal))
+            lanes = truths_of(call.builder, lanes) if goal == types.boolean else lanes
             return call.builder.extract_element(lanes, call.operand(1, types.int64))
         fields = [
             pick(call.builder.extract_value(value, k), kind[k], field)
@@ -337,9 +322,8 @@ def _from_lane(call: _Call) -> Any:
 
 def _reduce(call: _Call, join: Callable[[Any, Any], Any]) -> Any:
     lanes = call.operand(0, Lanes(call.result))
-    for step in (1 << bit for bit in range(WIDTH.bit_length() - 1)):
-        partners = ir.Constant(ir.VectorType(I32, WIDTH), [k ^ step for k in range(WIDTH)])
-        lanes = join(lanes, call.builder.shuffle_vector(lanes, lanes, partners))
+    while (half := lanes.type.count // 2) > 0:
+        lanes = join(*(picked(call.builder, lanes, lanes, range(k, k + half)) for k in (0, half)))
     return call.builder.extract_element(lanes, I32(0))
 
 
@@ -351,34 +335,12 @@ def _least(call: _Call) -> Any:
 _implement("total", element_of)(lambda call: _reduce(call, call.builder.fadd))
 
 
-def _compressed(call: _Call, values: Any) -> Any:
-    """Pack 32 bits at a time: for wider lanes LLVM emits a store that faults on AVX-512."""
-    builder, words = call.builder, call.kinds[1].dtype.bitwidth // 32
-    whole = builder.bitcast(values, ir.VectorType(I32, words * WIDTH))
-
-    parts = [
-        _picked(builder, whole, whole, [*range(k, words * WIDTH, words)]) for k in range(words)
-    ]
-    zeros = ir.Constant(parts[0].type, None)
-    parts = [call.llvm("experimental.vector.compress", part, call.mask(), zeros) for part in parts]
-    order = [word * WIDTH + k for k in range(WIDTH) for word in range(words)]
-    return builder.bitcast(_picked(builder, parts[0], parts[-1], order), values.type)
+def _pack(call: _Call, is_exact: bool) -> None:
+    element = call.kinds[1].dtype
+    address = call.builder.gep(call.values[1], [call.operand(2, types.int64)])
+    values = call.operand(3, Lanes(element))
+    store_packed(call.builder, call.mask(), address, values, element.bitwidth // 8, is_exact)
 
 
-@_implement("append_if", _nothing)
-def _append_if(call: _Call) -> None:
-    values = call.operand(3, Lanes(call.kinds[1].dtype))
-    packed = _compressed(call, values)
-    # Only the packed lanes are written: what follows them may be another team's.
-    bits = call.builder.bitcast(call.mask(), ir.IntType(WIDTH))
-    count = call.builder.zext(call.llvm("ctpop", bits), I32)
-    used = call.builder.trunc(call.builder.sub(call.builder.shl(I32(1), count), I32(1)), bits.type)
-    kinds = (call.kinds[1], Run(), Lanes(call.kinds[1].dtype))
-    mask = call.builder.bitcast(used, ir.VectorType(ir.IntType(1), WIDTH))
-    store(
-        call.context,
-        call.builder,
-        mask,
-        kinds,
-        (call.values[1], call.operand(2, types.int64), packed),
-    )
+_implement("append_if", _nothing)(lambda call: _pack(call, is_exact=False))
+_implement("pack_if", _nothing)(lambda call: _pack(call, is_exact=True))

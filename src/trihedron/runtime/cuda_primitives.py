@@ -421,6 +421,7 @@ def _least_at_once(call: _Call) -> Any:
 _implement("total", _promoted)(lambda call: _reduce(call, arith.addf))
 
 
+@_implement("pack_if", _nothing)
 @_implement("append_if", _nothing)
 def _append_if(call: _Call) -> None:
     condition = call.operand(0, types.boolean)

@@ -350,8 +350,13 @@ def total(x: float) -> float:
 
 
 @primitive
-def append_if(condition: bool, queue: Buffer[Number], length: int, value: Number) -> None:
+def pack_if(condition: bool, queue: Buffer[Number], length: int, value: Number) -> None:
     """Pack the values of the lanes that meet the condition into `queue`, from `length` on."""
+
+
+@primitive
+def append_if(condition: bool, queue: Buffer[Number], length: int, value: Number) -> None:
+    """Like `pack_if` and faster, but it may spoil the rest of `LANES` places from `length` on."""
 
 
 @primitive
