@@ -56,6 +56,16 @@ def test_downsample_carries_what_points_have(device):
     assert len(clouds.downsample(given[:1], 1.0)) == len(clouds.downsample(given[:0], 1.0)) == 0
 
 
+@pytest.mark.parametrize("length", [1e-30, 1, 1e30])
+def test_downsampled_normals_do_not_cancel(device, length):
+    rng, wanted = np.random.default_rng(0), np.array([2, -1, 0]) / 5**0.5
+    normals = (wanted + rng.normal(0, 1e-3, (500, 3))) * rng.choice([-length, length], (500, 1))
+    normals[0], normals[1] = np.nan, 0
+    given = Cloud(device.put(np.zeros((500, 3))), normals.astype("f4"))
+    found = device.get(clouds.downsample(given, 1.0).normals)
+    np.testing.assert_allclose(found * np.sign(normals[2, 0]), [wanted], atol=2e-4)
+
+
 @pytest.mark.parametrize(
     ("kind", "shift", "k"), [("f4", 0, 16), ("f4", 0, 5), ("f8", 5e6, 16), ("f4", 0, 50)]
 )

@@ -6,15 +6,19 @@ import numpy as np
 import pytest
 
 from trihedron.runtime.arrays import NUMPY, locate
+from trihedron.runtime.cpu import processor
 from trihedron.runtime.kernel import kernel
 from trihedron.runtime.lang import (
     LANES,
     Ints,
     Ints32,
     Reals,
+    append_if,
     atomic_add,
     count_lanes,
     lane,
+    pack_if,
+    real,
     store_if,
 )
 
@@ -132,3 +136,40 @@ def test_sorting_is_stable_for_any_keys(device, count, mask):
     keys = np.random.default_rng(0).integers(-(2**63), 2**63, count) & mask
     place, moved = locate("keys", device.put(keys))
     np.testing.assert_array_equal(device.get(place.argsort(moved)), np.argsort(keys, kind="stable"))
+
+
+@kernel(team=True)
+def pack_chosen(team: int, given: Reals, exact: Reals, loose: Ints, out: Reals):
+    k = team * LANES + lane()
+    is_chosen = given[k] > 0.0
+    pack_if(is_chosen, exact, team * LANES, given[k])
+    append_if(is_chosen, loose, team * LANES, k)
+    store_if(is_chosen & (lane() != team & 63), out, k, real(lane() + 2**24 + 1))
+
+
+def test_packing_lanes(device, dtype):
+    lanes, rng = {"cpu": 16, "cuda": 32}[device.name], np.random.default_rng(0)
+    given = (rng.normal(size=(2000, lanes)) + rng.normal(0, 2, (2000, 1))).astype(dtype)
+    arrays = [device.put(np.full(given.shape, 7, kind)) for kind in (dtype, "int64", dtype)]
+    place, moved = locate("given", device.put(given))
+    pack_chosen.launch(place, dtype, (len(given),), moved, *arrays)
+    for team, (row, exact, loose, out) in enumerate(
+        zip(given, *map(device.get, arrays), strict=True)
+    ):
+        chosen, own = np.flatnonzero(row > 0), np.arange(lanes)
+        assert exact.tolist() == [*row[chosen], *[7] * (lanes - len(chosen))]
+        assert loose[: len(chosen)].tolist() == (team * lanes + chosen).tolist()
+        wanted = np.where((row > 0) & (own != team % 64), own + 2**24 + 1, 7).astype(dtype)
+        assert out.tolist() == wanted.tolist()
+
+
+def test_a_processor_with_neither_avx2_nor_avx512(python):
+    """Its masks take the form that AVX-512 and Arm use, which this machine may never compile."""
+    if "+fma" not in processor()[2]:
+        pytest.skip("this is such a processor already")
+    python(
+        "-c",
+        "import sys, pytest; from trihedron.runtime import cpu\n"
+        "other = cpu.processor()[0], 'x86-64', '+avx,+fma'; cpu.processor = lambda: other\n"
+        "sys.exit(pytest.main(['tests/test_launch.py', '-k', 'lanes and cpu']))",
+    )

@@ -111,7 +111,7 @@ def finder(capacity: int, indexed: bool) -> Callable[[Tree, Vec3, Rank, int, Spa
 
     def last_of(found: List) -> Rank:
         end = offset_of(found, (capacity if capacity else found.size) - 1)
-        return Rank(found.distances[end], found.indices[end] if indexed else spread(int32(0)))
+        return Rank(found.distances[end], found.indices[end] if indexed else int32(spread(0)))
 
     def visit(tree: Tree, slots: int, queries: Vec3, limit: Rank, found: List) -> tuple[Rank, List]:
         for j in range(LANES):

@@ -18,6 +18,7 @@ from ..runtime.lang import (
     ballot,
     count_bits,
     from_lane,
+    int32,
     lane,
     least,
     lowest_bit,
@@ -71,6 +72,7 @@ def searching(
     """
 
     def search(tree: Tree, queries: Vec3, limit: Rank, state: Any) -> tuple[Rank, Any]:
+        limit = Rank(limit.distance, int32(limit.row))
         frames, waiting = team_reals(_FRAMES), ballot(is_finite(queries))
         while waiting != 0:
             leader = lowest_bit(waiting) + (count_bits(waiting) >> 1)

@@ -32,7 +32,7 @@ from ..spatial.bvh import NOTHING, STACK
 from ..spatial.traversal import RESUME, RayProbe, Search, advance_on_ray, is_searching
 from .batch import Batch
 from .beams import WIDEST, trace_lanes
-from .columns import Limits, Sights, Vectors, length_at, sight_at, vector_at
+from .columns import Limits, Sights, Vectors, length_at, sight_at, vector_at, vectors_from
 from .layout import (
     Position,
     SceneData,
@@ -189,7 +189,8 @@ def _scatter(rays: Rays, first: int) -> bool:
 def _trace_together(scene: SceneData, rays: Rays, team: int, mode: int, out: Answers) -> None:
     ray = team * LANES + lane()
     number = min(ray, rays.total - 1)
-    origin, direction = vector_at(rays.origins, number), vector_at(rays.directions, number)
+    origin = vectors_from(rays.origins, team * LANES, rays.total)
+    direction = vectors_from(rays.directions, team * LANES, rays.total)
     if not ON_CPU and rays.run > LANES and _scatter(rays, team * LANES & -rays.run):
         return
     found = trace_numbered(scene, origin, direction, rays.limits, rays.sights, number, mode)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from ..geometry.vectors import Vec3, read
-from ..runtime.lang import ON_CPU, Ints, Reals, spread
+from ..geometry.vectors import Vec3, read, read_rows
+from ..runtime.lang import ON_CPU, Ints, Reals, lane, spread
 from .tracing import Sight
 
 
@@ -53,6 +53,13 @@ def sight_at(sights: Sights, number: int) -> Sight:
 
 
 def vector_at(column: Vectors, number: int) -> Vec3:
+    return read(column.values, 3 * column.varies * number)
+
+
+def vectors_from(column: Vectors, first: int, count: int) -> Vec3:
+    """Return consecutive queries' vectors, one to a lane. Lanes past the last repeat it."""
     if not ON_CPU:
-        return read(column.values, 3 * column.varies * number)
-    return read(column.values, 3 * number) if column.varies else spread(read(column.values, 0))
+        return vector_at(column, min(first + lane(), count - 1))
+    return (
+        read_rows(column.values, first, count) if column.varies else spread(read(column.values, 0))
+    )

@@ -2,6 +2,7 @@
 
 One ray's steps each wait for the last, on memory and on a branch. Steps of different rays do not,
 so each round takes one for every ray: first all choose, then some open nodes and some meet leaves.
+Each loop over the rays is short, so that the processor can run several of its turns at once.
 """
 
 from typing import NamedTuple
@@ -50,85 +51,119 @@ _DEEP = value_on("cpu", STACK)
 _PITCH = 2 * _DEEP + 48
 
 
+class _Stacks(NamedTuple):
+    """Each ray's links, and where it enters them. `LANES` infinite entries lie below a stack."""
+
+    links: Ints32
+    entries: Reals
+    depths: Ints32
+
+
+class _Round(NamedTuple):
+    """The link that each ray has chosen, and lists of rays."""
+
+    chosen: Ints32
+    going: Ints32
+    at_node: Ints32
+    at_leaf: Ints32
+
+
 def trace_in_rounds(
     scene: SceneData, instance: int, passages: Passage, active: bool, found: Found, mode: int
 ) -> Found:
     # Through memory, one ray's values cost a load each. From registers, they would cost far more.
     shelf, numbers = thread_reals(_FIELDS * LANES), thread_ints(3 * LANES)
-    links, entries = thread_ints32(LANES * _PITCH), thread_reals(LANES * _PITCH)
-    depths, chosen, going = thread_ints32(LANES), thread_ints32(LANES), thread_ints32(LANES + 1)
-    at_node, at_leaf = thread_ints32(LANES + 1), thread_ints32(LANES + 1)
+    stacks = _Stacks(
+        thread_ints32(LANES * _PITCH), thread_reals(LANES * _PITCH), thread_ints32(LANES)
+    )
+    work = _Round(
+        thread_ints32(LANES),
+        thread_ints32(LANES + 1),
+        thread_ints32(LANES + 1),
+        thread_ints32(LANES + 1),
+    )
     _put(shelf, LANES, lane(), _Shelved(passages, found.t, found.u, found.v))
     _put_numbers(numbers, lane(), found)
     for k in range(LANES):
-        entries[k * _PITCH + lane()] = INFINITY
-        entries[k * _PITCH + LANES], links[k * _PITCH + LANES] = 0.0, root_of(scene, instance)
-    depths[lane()], count = 1, count_lanes(active)
-    append_if(active, going, 0, lane())
+        stacks.entries[k * _PITCH + lane()] = INFINITY
+        stacks.entries[k * _PITCH + LANES] = 0.0
+        stacks.links[k * _PITCH + LANES] = root_of(scene, instance)
+    stacks.depths[lane()], count = 1, count_lanes(active)
+    append_if(active, work.going, 0, lane())
     while count > 0:
-        nodes, leaves, left = 0, 0, 0
-        for position in range(count):
-            k = int(going[position])
-            depth = int(depths[k])
-            if mode == NEAREST:
-                has_work, link, depth = _choose(links, entries, k, depth, shelf[_LIMITS + k])
-            else:  # no hit brings the limit nearer, so any order will do
-                has_work, link, depth = (
-                    depth > 0,
-                    int(links[k * _PITCH + LANES + depth - 1]),
-                    depth - 1,
-                )
-            depths[k], chosen[k], at_node[nodes], at_leaf[leaves], going[left] = (
-                depth,
-                link,
-                k,
-                k,
-                k,
-            )
-            nodes, leaves = nodes + int(has_work & (link >= 0)), leaves + int(has_work & (link < 0))
-            left += int(has_work | (depth > 0))
-        count = left
+        count, nodes, leaves = _choose(stacks, work, count, shelf, mode)
+        for position in range(nodes):
+            base = work.chosen[work.at_node[position]] * (NODE_FIELDS * WIDTH)
+            for row in range(NODE_FIELDS):
+                prefetch(scene.nodes, base + row * WIDTH)
         for position in range(leaves):
-            pack = leaf_packs(int(chosen[at_leaf[position]]))[0]
-            for row in range(9):
+            pack = leaf_packs(int(work.chosen[work.at_leaf[position]]))[0]
+            for row in range(PACK_FIELDS):
                 prefetch(scene.corners, pack * (PACK * PACK_FIELDS) + row * PACK)
             if mode == NEAREST:
                 prefetch(scene.triangles, pack * PACK)
-        for position in range(nodes):
-            k = int(at_node[position])
-            ray, base = _get(shelf, LANES, k), chosen[k] * (NODE_FIELDS * WIDTH)
-            entry = ray_entry(ray.passage.probe, read_box(scene.nodes, base + lane(), WIDTH), ray.t)
-            is_hit, top = entry < INFINITY, k * _PITCH + LANES + depths[k]
-            append_if(is_hit, entries, top, entry)
-            append_if(is_hit, links, top, scene.node_links[base + LINK_ROW * WIDTH + lane()])
-            depths[k] += count_lanes(is_hit)
+        _open_nodes(scene, stacks, work, nodes, shelf)
         for position in range(leaves):
-            k = int(at_leaf[position])
+            k = int(work.at_leaf[position])
             ray = _get(shelf, LANES, k)
             met = meet_leaf(
-                scene, int(chosen[k]), instance, ray.passage, _found(ray, numbers, k), mode
+                scene, int(work.chosen[k]), instance, ray.passage, _found(ray, numbers, k), mode
             )
             shelf[_LIMITS + k], shelf[_LIMITS + LANES + k] = met.t, met.u
             shelf[_LIMITS + 2 * LANES + k] = met.v
             _put_numbers(numbers, k, met)
-            depths[k] = select(is_open(met, mode), depths[k], 0)
+            stacks.depths[k] = select(is_open(met, mode), stacks.depths[k], 0)
     return _found(_get(shelf, LANES, lane()), numbers, lane())
 
 
 def _choose(
-    links: Ints32, entries: Reals, k: int, depth: int, limit: float
-) -> tuple[bool, int, int]:
-    """Take the nearest of a stack's last `LANES` links or, if all are past the limit, drop them."""
-    window, last = k * _PITCH + depth, k * _PITCH + depth + LANES - 1
-    near = entries[window + lane()]
-    entry = least(near)
-    place = select(depth > _DEEP, last, window + lowest_bit(ballot(near == entry)))
-    link, is_near = (
-        int(links[place]),
-        (entry < INFINITY) & (entry <= limit * (1 + 8 * ROUNDING) + TINY),
-    )
-    links[place], entries[place] = links[last], entries[last]
-    return is_near, link, select(is_near, depth - 1, max(depth - LANES, 0))
+    stacks: _Stacks, work: _Round, count: int, shelf: Reals, mode: int
+) -> tuple[int, int, int]:
+    """Take a link from each stack, and return the lengths of the round's three lists.
+
+    That is the nearest of the last `LANES` links. If all are past the limit, they are dropped.
+    """
+    nearest, places = thread_reals(LANES), thread_ints32(LANES)
+    if mode == NEAREST:
+        for position in range(count):
+            k = int(work.going[position])
+            near = stacks.entries[k * _PITCH + stacks.depths[k] + lane()]
+            nearest[position] = least(near)
+            places[position] = lowest_bit(ballot(near == nearest[position]))
+    left, nodes, leaves = 0, 0, 0
+    for position in range(count):
+        k = int(work.going[position])
+        depth = int(stacks.depths[k])
+        last = k * _PITCH + depth + LANES - 1
+        if mode == NEAREST:
+            place = select(depth > _DEEP, last, k * _PITCH + depth + places[position])
+            link, entry, limit = int(stacks.links[place]), nearest[position], shelf[_LIMITS + k]
+            has_work = (entry < INFINITY) & (entry <= limit * (1 + 8 * ROUNDING) + TINY)
+            stacks.links[place], stacks.entries[place] = stacks.links[last], stacks.entries[last]
+            depth = select(has_work, depth - 1, max(depth - LANES, 0))
+        else:  # no hit brings the limit nearer, so any order will do
+            has_work, link, depth = depth > 0, int(stacks.links[last]), depth - 1
+        stacks.depths[k], work.chosen[k] = depth, link
+        work.at_node[nodes], work.at_leaf[leaves], work.going[left] = k, k, k
+        nodes, leaves = nodes + int(has_work & (link >= 0)), leaves + int(has_work & (link < 0))
+        left += int(has_work | (depth > 0))
+    return left, nodes, leaves
+
+
+def _open_nodes(scene: SceneData, stacks: _Stacks, work: _Round, count: int, shelf: Reals) -> None:
+    tested = thread_reals(LANES * LANES)
+    for position in range(count):
+        k = int(work.at_node[position])
+        ray, base = _get(shelf, LANES, k), work.chosen[k] * (NODE_FIELDS * WIDTH)
+        box = read_box(scene.nodes, base + lane(), WIDTH)
+        tested[position * LANES + lane()] = ray_entry(ray.passage.probe, box, ray.t)
+    for position in range(count):
+        k, entry = int(work.at_node[position]), tested[position * LANES + lane()]
+        links = scene.node_links[(work.chosen[k] * NODE_FIELDS + LINK_ROW) * WIDTH + lane()]
+        is_hit, top = entry < INFINITY, k * _PITCH + LANES + stacks.depths[k]
+        append_if(is_hit, stacks.entries, top, entry)
+        append_if(is_hit, stacks.links, top, links)
+        stacks.depths[k] += count_lanes(is_hit)
 
 
 def _put_numbers(numbers: Ints, k: int, found: Found) -> None:
