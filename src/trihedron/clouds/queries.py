@@ -33,7 +33,7 @@ def ordered(place: Place, precision: Precision, points: Array) -> tuple[Any, ...
         width = min(width, -(-max(clouds * count, 1) // _BUSY_TEAMS))
     order = (0, 0)
     if count > 256 and width > 2:
-        order = (sorted_keys(place, precision, points), index_mask(count))
+        order = (sorted_keys(place, precision, points)[0], index_mask(count))
     return points, *order, count, width, -(-count // width)
 
 

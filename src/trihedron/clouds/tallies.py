@@ -1,101 +1,121 @@
 """Voxel means on the CPU in one pass, where voxels are far fewer than points.
 
-Sorting gathers every point from memory again. A GPU does that quickly, and a CPU does not.
+That is twice as fast as sorting. Each thread owns some of the voxels, so its table stays small.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from ..runtime.arrays import NUMPY, Array
 from ..runtime.crew import thread_count
 from ..runtime.kernel import kernel
-from ..runtime.lang import Floats64, Ints, Ints32, Reals, prefetch
+from ..runtime.lang import Floats64, Ints, Ints32, Reals, prefetch, thread_ints
 from ..spatial.hashing import GOLDEN
 from .arguments import Points
 from .voxels import Keys
 
-_LEAST_POINTS, _MOST_PROBES, _AHEAD = 10_000, 64, 12
+_LEAST_POINTS, _LEAST_TO_A_VOXEL = 10_000, 10
+_MOST_PARTS, _MOST_PROBES, _BATCH, _FIRST_BITS = 8, 64, 256, 10
 
 
 def tallied_means(points: Points, keys: Keys) -> Array | None:
     """Return the means in the order of the keys, or None if sorting suits the points better."""
-    count, parts = len(points.array), min(thread_count(), 4)
-    if points.place.target != "cpu" or count < _LEAST_POINTS:
+    count, precision = len(points.array), points.precision
+    if points.place.target != "cpu" or count < _LEAST_POINTS or not keys.shift:
         return None
-    bits = count.bit_length() - 3
-    table, used = np.zeros((parts, 1 << bits), np.int32), np.zeros(parts, np.int64)
-    found, sums = np.empty((parts, 1 << bits - 1), np.int64), np.empty((parts, 1 << bits - 1, 4))
-    arguments = (points.array, count, -(-count // parts), *keys, bits, table, found, sums, used)
-    tally_part.launch(NUMPY, points.precision, (parts,), *arguments, cost_ns=4.0 * count)
+    parts = min(thread_count(), _MOST_PARTS, 1 + count // 2**15)
+    room = count // (_LEAST_TO_A_VOXEL * parts)
+    slots, rows = np.empty((parts, 8 * room), np.int32), NUMPY.lined_up(4 * parts * room, "float64")
+    found, means = np.empty((parts, room), np.int64), np.empty((parts, room, 3), precision)
+    used = np.empty(parts, np.int64)
+    arguments = (parts, points.array, count, *keys, slots, rows, rows, room, found, means, used)
+    tally_part.launch(NUMPY, precision, (parts,), *arguments, cost_ns=4.0 * count)
     if used.min() < 0:
         return None
-    rows = np.concatenate([np.arange(n) + (part << bits - 1) for part, n in enumerate(used)])
-    rows, out = rows[NUMPY.argsort(found.take(rows))], np.empty((len(rows), 3), points.precision)
-    join_parts.launch(NUMPY, points.precision, (1,), rows, len(rows), found, sums, out, used)
-    return out[: used[0]]
+    found, means = (
+        np.concatenate([own[:size] for own, size in zip(each, used, strict=True)])
+        for each in (found, means)
+    )
+    return NUMPY.sort_with(found, 0, means)[1]
 
 
-def _slot(key: int, bits: int) -> int:
-    return key * GOLDEN >> 64 - bits & (1 << bits) - 1
+class _Tally(NamedTuple):
+    """A slot holds a row's number, or -1. A row is a key above a count less 1, and three sums."""
+
+    slots: Ints32
+    heads: Ints
+    sums: Floats64
+    room: int
 
 
-@kernel()
+def _hashed(key: int, parts: int) -> int:
+    """Return the part that owns a key, above 32 bits that choose its slot."""
+    return (key * GOLDEN >> 32 & 2**32 - 1) * parts
+
+
+def _rehash(tally: _Tally, part: int, parts: int, shift: int, rows: int, bits: int) -> None:
+    base, mask = 8 * part * tally.room, (1 << bits) - 1
+    for slot in range(mask + 1):
+        tally.slots[base + slot] = -1
+    for row in range(part * tally.room, part * tally.room + rows):
+        slot = _hashed(tally.heads[4 * row] >> shift, parts) >> 32 - bits & mask
+        while tally.slots[base + slot] >= 0:
+            slot = slot + 1 & mask
+        tally.slots[base + slot] = row
+
+
+@kernel(team=True)
 def tally_part(
     part: int,
+    parts: int,
     points: Reals,
     count: int,
-    share: int,
     keys: Ints,
     shift: int,
     beyond: int,
-    bits: int,
-    table: Ints32,
+    tally: _Tally,
     found: Ints,
-    sums: Floats64,
+    means: Reals,
     used: Ints,
 ) -> None:
-    """Give each key a row of sums and a count. A slot holds its row plus 1. Too many give -1."""
-    first, rows = part << bits - 1, 0
-    for k in range(part * share, min((part + 1) * share, count)):
-        key, probes = keys[k] >> shift, 0
-        if key == beyond:
-            continue
-        if rows > 2**15 and k + 2 * _AHEAD < count:  # the table has outgrown a core's own cache
-            prefetch(table, (part << bits) + _slot(keys[k + 2 * _AHEAD] >> shift, bits))
-            later = first + table[(part << bits) + _slot(keys[k + _AHEAD] >> shift, bits)] - 1
-            prefetch(found, later)
-            prefetch(sums, 4 * later)
-        slot = _slot(key, bits)
-        row = int(table[(part << bits) + slot])
-        while row != 0 and found[first + row - 1] != key:
-            slot, probes = slot + 1 & (1 << bits) - 1, probes + 1
-            row = int(table[(part << bits) + slot])
+    """Write the keys and means of a part's voxels, and their number or, for too many, -1."""
+    own, slots = thread_ints(_BATCH + 1), thread_ints(_BATCH + 1)
+    base, first, rows, bits, used[part] = 8 * part * tally.room, part * tally.room, 0, 0, -1
+    for start in range(0, count, _BATCH):
+        if 4 * rows >= 1 << bits or bits == 0:
+            bits = max(bits + 1, _FIRST_BITS)
+            _rehash(tally, part, parts, shift, rows, bits)
         # If an eighth of the rows fill with hardly a repeat, the rest will not suffice.
-        is_sparse = rows == 1 << bits - 4 and 20 * (k - part * share) < 21 * rows
-        if is_sparse or probes > _MOST_PROBES or (row == 0 and rows == 1 << bits - 1):
-            used[part] = -1
+        if 8 * rows > tally.room and 20 * start < 21 * rows * parts:
             return
-        if row == 0:
-            found[first + rows], rows = key, rows + 1
-            table[(part << bits) + slot] = row = rows
-            for column in range(4):
-                sums[4 * (first + row - 1) + column] = 0.0
-        for column in range(3):
-            sums[4 * (first + row - 1) + column] += points[3 * k + column]
-        sums[4 * (first + row) - 1] += 1.0
+        size, mask = 0, (1 << bits) - 1
+        for k in range(start, min(start + _BATCH, count)):
+            hashed = _hashed(keys[k] >> shift, parts)
+            own[size], slots[size] = k, hashed >> 32 - bits & mask
+            size += int(hashed >> 32 == part)
+        for j in range(size):
+            prefetch(tally.heads, 4 * tally.slots[base + slots[j]])
+        for j in range(size):
+            k, slot, probes = own[j], slots[j], 0
+            key, row = keys[k] >> shift, int(tally.slots[base + slot])
+            while row >= 0 and tally.heads[4 * row] >> shift != key:
+                slot, probes = slot + 1 & mask, probes + 1
+                row = int(tally.slots[base + slot])
+            if row < 0:
+                if key == beyond:
+                    continue
+                if rows == tally.room or probes > _MOST_PROBES:
+                    return
+                row, rows = first + rows, rows + 1
+                tally.slots[base + slot], tally.heads[4 * row] = row, (key << shift) - 1
+                for axis in range(3):
+                    tally.sums[4 * row + 1 + axis] = 0.0
+            tally.heads[4 * row] += 1
+            for axis in range(3):
+                tally.sums[4 * row + 1 + axis] += points[3 * k + axis]
+    for row in range(first, first + rows):
+        found[row], size = tally.heads[4 * row] >> shift, tally.heads[4 * row] & (1 << shift) - 1
+        for axis in range(3):
+            means[3 * row + axis] = tally.sums[4 * row + 1 + axis] / (size + 1)
     used[part] = rows
-
-
-@kernel()
-def join_parts(
-    index: int, rows: Ints, count: int, found: Ints, sums: Floats64, out: Reals, used: Ints
-) -> None:
-    used[0] = 0
-    for k in range(count):
-        row = rows[k]
-        if k + 1 < count and found[rows[k + 1]] == found[row]:
-            for column in range(4):
-                sums[4 * rows[k + 1] + column] += sums[4 * row + column]
-        else:
-            for column in range(3):
-                out[3 * used[0] + column] = sums[4 * row + column] / sums[4 * row + 3]
-            used[0] += 1

@@ -44,7 +44,7 @@ def downsample(points: Any, voxel: float) -> Any:
         return place.give(centres_of(given, voxel))
     if points.normals is None and points.colors is None and not points.attributes:
         return replace(points, points=place.give(centres_of(given, voxel)))
-    groups = grouped(place, keys_of(given, voxel))
+    groups, ordered = grouped(given, keys_of(given, voxel))
 
     def thinned(name: str, rows: Array | None) -> Array | None:
         if rows is None:
@@ -61,7 +61,7 @@ def downsample(points: Any, voxel: float) -> Any:
 
     return replace(
         points,
-        points=place.give(means(place, groups, given.array)),
+        points=place.give(_centres(given, groups, ordered)),
         normals=thinned("normals", points.normals),
         colors=thinned("colors", points.colors),
         attributes={name: thinned("", rows) for name, rows in points.attributes.items()},
@@ -71,13 +71,17 @@ def downsample(points: Any, voxel: float) -> Any:
 def centres_of(points: Points, voxel: float) -> Array:
     keys = keys_of(points, voxel)
     found = tallied_means(points, keys)
-    return (
-        means(points.place, grouped(points.place, keys), points.array) if found is None else found
-    )
+    return _centres(points, *grouped(points, keys)) if found is None else found
+
+
+def _centres(points: Points, groups: HeldGroups, ordered: Array | None) -> Array:
+    if ordered is None:
+        return means(points.place, groups, points.array)
+    return means(points.place, groups._replace(mask=0), ordered)
 
 
 def means(place: Place, groups: HeldGroups, values: Array) -> Array:
-    """Return each group's mean row."""
+    """Return each group's mean row. With a mask of 0, the rows are in order already."""
     precision, tail = precision_of("values", values.dtype), tuple(values.shape[1:])
     count, width, found = len(values), math.prod(tail), len(groups.starts) - 1
     rows = (groups.order, groups.mask, place.take(values, precision), width)
@@ -110,7 +114,7 @@ def _mean_normals(place: Place, groups: HeldGroups, normals: Array) -> Array:
     turned, firsts = place.empty((*shape, 3), precision), groups.starts[1:] - 1
     gather_normal.launch(place, precision, shape, *groups[:2], numbers, given, firsts, turned)
     turn_normal.launch(place, precision, shape, numbers, firsts, turned, cost_ns=2.0)
-    found = means(place, HeldGroups(place.arange(len(turned)), -1, groups.starts), turned)
+    found = means(place, groups._replace(mask=0), turned)
     make_unit.launch(place, precision, (len(found),), found, cost_ns=2.0)
     return found
 
@@ -165,7 +169,10 @@ def _sum(
 ) -> Vec3:
     total = Vec3(0.0, 0.0, 0.0)
     for k in range(first, end):
-        total = add(total, _columns(values, (order[k] & mask) * width + column, width - column))
+        total = add(
+            total,
+            _columns(values, (order[k] & mask if mask else k) * width + column, width - column),
+        )
     return total
 
 
@@ -227,7 +234,8 @@ def average(
     out: Reals,
 ) -> None:
     column = 3 * triple
-    ahead = min(starts[group + 1], starts[group] + 32) + 32
-    expect_rows(values, width, order, mask, starts[group] + 32, min(ahead, count))
+    if mask:
+        ahead = min(starts[group + 1], starts[group] + 32) + 32
+        expect_rows(values, width, order, mask, starts[group] + 32, min(ahead, count))
     mean = _mean(order, mask, values, width, column, starts[group], starts[group + 1], runs)
     _put_columns(out, group * width + column, width - column, mean)

@@ -5,10 +5,10 @@ level below, so there are no pointers. A point's slot is its place in the order.
 finite point are NaN. Several clouds of one size may lie one after another.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..geometry.bounds import NAN, Bounds, nowhere, team_union
-from ..geometry.vectors import Vec3, dot, highest, is_finite, read, sub
+from ..geometry.vectors import Vec3, dot, highest, is_finite, read, read_rows, sub
 from ..runtime.arrays import Array, Place
 from ..runtime.kernel import kernel
 from ..runtime.lang import (
@@ -26,7 +26,7 @@ from ..runtime.lang import (
     value_on,
 )
 from ..runtime.records import columns
-from ..spatial.hilbert import expect_rows, index_mask, refined, sorted_keys
+from ..spatial.hilbert import index_mask, refined, sorted_keys
 
 MAX_POINTS = 2**30
 NONE = 2**31 - 1
@@ -131,11 +131,15 @@ def build(place: Place, precision: Precision, points: Array) -> HeldTree:
         nodes,
         depth,
     )
-    keys: Any = 0
-    if count > lanes:
-        keys = sorted_keys(place, precision, points)
-        keys = refined(place, precision, points, keys) if clouds == 1 else keys
-    arguments = (*tree, points, count, keys, index_mask(count))
+    keys, ordered = sorted_keys(place, precision, points) if count > lanes else (0, None)
+    if (
+        clouds == 1
+        and count > lanes
+        and (finer := refined(place, precision, points, keys)) is not keys
+    ):
+        keys, ordered = finer, None
+    given = (points, 0) if ordered is None else (ordered, 1)
+    arguments = (*tree, *given, count, keys, index_mask(count))
     fill_leaves.launch(place, precision, (clouds, sizes[1] * lanes), *arguments, cost_ns=150.0)
     for level in range(1, depth):
         shape = (clouds, sizes[level + 1] * lanes)
@@ -145,15 +149,26 @@ def build(place: Place, precision: Precision, points: Array) -> HeldTree:
 
 @kernel(rank=2, team=True)
 def fill_leaves(
-    cloud: int, leaf: int, trees: Tree, points: Reals, count: int, keys: Ints, mask: int
+    cloud: int,
+    leaf: int,
+    trees: Tree,
+    points: Reals,
+    is_ordered: int,
+    count: int,
+    keys: Ints,
+    mask: int,
 ) -> None:
     tree, box, index = of_cloud(trees, cloud), spread(nowhere()), spread(NONE)
     if leaf * LANES < count:
-        if cloud == 0:
-            expect_rows(points, 3, keys, mask, (leaf + 4) * LANES, min((leaf + 5) * LANES, count))
         slot = min(leaf * LANES + lane(), count - 1)
-        given = keys[cloud * count + slot] & mask if count > LANES else slot
-        point = read(points, 3 * (cloud * count + given))
+        if (leaf + 1) * LANES <= count > LANES:
+            given = keys[cloud * count + leaf * LANES + lane()] & mask
+        else:
+            given = keys[cloud * count + slot] & mask if count > LANES else slot
+        if is_ordered:
+            point = read_rows(points, leaf * LANES, count)
+        else:
+            point = read(points, 3 * (cloud * count + given))
         is_sound = (leaf * LANES + lane() < count) & is_finite(point)
         box, index = select(is_sound, Bounds(point, point), box), select(is_sound, given, NONE)
     if leaf < tree.leaves:

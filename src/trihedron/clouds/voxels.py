@@ -15,6 +15,7 @@ from ..runtime.lang import (
     Floats64,
     Ints,
     Reals,
+    int32,
     lane,
     real,
     rint,
@@ -65,7 +66,7 @@ def keys_of(points: Points, voxel: float) -> Keys:
         sides = np.floor(bounds[:, 1].max(0, initial=-math.inf) / voxel) - low + 1
         cells = float(sides.prod()) if (sides > 0).all() else 0.0
     shift = 0
-    if 0 < cells < 2**61 and sides.max() < 2**52:
+    if 0 < cells < 2**61 and sides.max() < 2**31:
         if cells * index_mask(count) < 2**61:
             shift = index_mask(count).bit_length()
         keys, beyond = place.empty((count,), "int64"), math.prod(map(int, sides))
@@ -79,19 +80,20 @@ def keys_of(points: Points, voxel: float) -> Keys:
     return Keys(keys, shift, beyond)
 
 
-def grouped(place: Place, given: Keys) -> HeldGroups:
-    """Group the finite points by their keys, which this spoils."""
-    (keys, shift, beyond), count = given, len(given.values)
+def grouped(points: Points, given: Keys) -> tuple[HeldGroups, Array | None]:
+    """Group the finite points by their keys, which this spoils. They may come in order too."""
+    place, (keys, shift, beyond), count = points.place, given, len(given.values)
     if shift:
-        order = keys = place.sort(keys, shift)
+        keys, ordered = place.sort_with(keys, shift, points.array)
+        order = keys
     else:
-        order = place.argsort(keys)
+        order, ordered = place.argsort(keys), None
         keys = place.rows(keys, order)
     is_start = place.empty((count + 1,), "bool")
     mark_starts.launch(
         place, "float32", (count + 1,), keys, count, shift, beyond, is_start, cost_ns=1.0
     )
-    return HeldGroups(order, (1 << shift) - 1 if shift else -1, place.nonzero(is_start))
+    return HeldGroups(order, (1 << shift) - 1 if shift else -1, place.nonzero(is_start)), ordered
 
 
 def ranks_of(values: Array) -> Array:
@@ -123,7 +125,7 @@ def bound_chunk(chunk: int, points: Reals, count: int, out: Reals) -> None:
 @wide
 def _key_of(point: Vec3, grid: Floats64, rows: int, columns: int) -> int:
     x, y = _floor(real(point.x) / grid[0]) - grid[1], _floor(real(point.y) / grid[0]) - grid[2]
-    return (int(x) * rows + int(y)) * columns + int(_floor(real(point.z) / grid[0]) - grid[3])
+    return (int32(x) * rows + int32(y)) * columns + int32(_floor(real(point.z) / grid[0]) - grid[3])
 
 
 def _floor(x: float) -> float:

@@ -85,7 +85,7 @@ def common(kinds: Sequence[Any]) -> Any:
 
 
 def chosen(kinds: Sequence[Any]) -> Any:
-    """Return the type in which to compare or choose. That cannot overflow, so 32 bits stay."""
+    """Return the type in which to compare, choose or mask. None overflows, so 32 bits stay."""
     is_narrow = {element_of(kind) for kind in kinds} == {types.int32}
     return like(kinds, types.int32) if is_narrow else common(kinds)
 
@@ -190,16 +190,17 @@ def _overload(
 
 def _binary(operation: Callable[..., Any], on_floats: str, on_integers: str) -> None:
     compares = not on_floats.isalpha()
+    operands = chosen if compares or on_integers in ("and_", "or_", "xor") else common
 
     def result(a: Any, b: Any) -> Any:
         if isinstance(a, Run) and isinstance(b, types.Integer) and on_integers in ("add", "sub"):
             return a
         if isinstance(b, Run) and isinstance(a, types.Integer) and on_integers == "add":
             return b
-        return Lanes(types.boolean) if compares else common([a, b])
+        return Lanes(types.boolean) if compares else operands([a, b])
 
     def emit(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
-        kinds, goal = signature.args, (chosen if compares else common)(signature.args)
+        kinds, goal = signature.args, operands(signature.args)
         if compares and isinstance(kinds[0], Run) and isinstance(kinds[1], types.Integer):
             end = context.cast(builder, values[1], kinds[1], types.int64)
             return _compare_run(builder, on_integers, values[0], end)

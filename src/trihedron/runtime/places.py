@@ -9,7 +9,7 @@ import numpy as np
 
 from .install import missing_cuda
 from .lang import Target
-from .radix import sort_rows, stable_order
+from .radix import sort_keys, sort_with_rows, stable_order
 
 Array: TypeAlias = Any
 """A NumPy, PyTorch, CuPy or JAX array. Lists count as NumPy."""
@@ -120,7 +120,14 @@ class Place:
 
     def sort(self, keys: Array, low_bits: int) -> Array:
         """Sort int64 keys, whose `low_bits` already rise, along the last axis. This spoils them."""
-        return sort_rows(self, keys, low_bits)
+        sort_keys(self, keys, low_bits)
+        return keys
+
+    def sort_with(self, keys: Array, low_bits: int, points: Array) -> tuple[Array, Array | None]:
+        """Like `sort`, with `(N, 3)` points in the new order too where gathering is slow."""
+        if self.gpu != HOST:
+            return self.sort(keys, low_bits), None
+        return keys, sort_with_rows(self, keys, low_bits, points)
 
     def ranking(self, scores: Array) -> Array:
         """Return the order of falling scores, with ties by index and NaN at either end."""

@@ -1,118 +1,227 @@
-"""A stable sort of 64-bit keys on all cores, for arrays in main memory."""
+"""A stable sort of 64-bit keys on all cores, for arrays in main memory.
 
-from typing import TYPE_CHECKING, Any
+One pass deals the keys, and a row for each, into buckets that fit a core's cache. Each bucket is
+then sorted there. So nothing is fetched at random from main memory, whatever the size.
+"""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from .crew import thread_count
 from .kernel import kernel
-from .lang import Ints, thread_ints
+from .lang import Ints, Ints32, atomic_add, count_bits, lowest_bit, prefetch, thread_ints32
 
 if TYPE_CHECKING:
     from .places import Place
 
+_QUICK = range(3000, 2**31)
+"""The lengths that are sorted here. NumPy is as fast below, and positions are 32-bit."""
 _BITS = 11
 _DIGITS = 1 << _BITS
-_CHUNK = 2**15
-_MOST_CHUNKS = 32
-_LEAST_KEYS = 3000
-"""Below this, NumPy's own sort is as fast."""
+_BUCKET, _LARGEST_BUCKET, _MOST_BUCKETS = 2**13, 2**17, 512
+_CHUNK, _MOST_CHUNKS = 2**15, 64
+
+
+class _Table(NamedTuple):
+    """Keys, each with a row of `width` words."""
+
+    keys: Ints
+    words: Ints32
 
 
 def stable_order(place: "Place", keys: Any) -> Any:
     """Return the permutation that sorts int64 keys, with ties in their first order."""
-    if len(keys) < _LEAST_KEYS:
+    if len(keys) not in _QUICK:
         return np.argsort(keys, kind="stable")
-    return _sort(place, keys.copy(), np.arange(len(keys), dtype=np.int64), 0)[1]
+    return sort_with_rows(place, keys.copy(), 0, np.arange(len(keys), dtype=np.int64)[:, None])[
+        :, 0
+    ]
 
 
-def sort_rows(place: "Place", keys: Any, low_bits: int) -> Any:
-    """Sort int64 keys, whose `low_bits` already rise, along the last axis."""
-    if keys.shape[-1] < _LEAST_KEYS:
+def sort_keys(place: "Place", keys: Any, low_bits: int) -> None:
+    """Sort int64 keys, whose `low_bits` already rise, in place along the last axis."""
+    if keys.shape[-1] not in _QUICK:
         keys.sort()
-    elif keys.ndim == 1:
-        return _sort(place, keys, None, low_bits)[0]
+        return
+    for own in keys.reshape(-1, keys.shape[-1]):
+        sort_with_rows(place, own, low_bits, np.empty((len(own), 0), np.int32))
+
+
+def sort_with_rows(place: "Place", keys: Any, low_bits: int, rows: Any) -> Any:
+    """Sort keys in place, and return their rows, of 0, 8, 12 or 24 bytes, in that order."""
+    if len(keys) not in _QUICK:
+        order = np.argsort(keys, kind="stable")
+        keys[:] = keys[order]
+        return rows[order]
+    out = np.empty_like(rows)
+    _sort(place, low_bits, (keys, rows), (keys, out))
+    return out
+
+
+def _sort(place: "Place", low_bits: int, given: tuple[Any, Any], out: tuple[Any, Any]) -> None:
+    count, width = len(given[0]), given[1].shape[1] * given[1].itemsize // 4
+    if count <= 2 * _BUCKET:
+        dealt, starts = (given[0].copy(), given[1]), np.array([0, count])
     else:
-        for row in keys:
-            row[:] = _sort(place, row, None, low_bits)[0]
-    return keys
+        dealt = np.empty_like(given[0]), np.empty_like(given[1])
+        starts = _deal(place, width, given, dealt)
+    # A bucket that is too large is dealt again, unless that has just achieved nothing.
+    sizes = np.diff(starts)
+    is_large = (sizes > _LARGEST_BUCKET) & (sizes < count)
+    room = int(sizes[~is_large].max())
+    workers = min(thread_count(), len(sizes), count // max(room, 1))
+    scratch = np.empty((workers, 2, room), np.int32), room, np.zeros(1, np.int64)
+    arguments = (starts, len(sizes), low_bits, width, *dealt, *out, *scratch)
+    sort_buckets.launch(place, "float32", (workers,), *arguments, cost_ns=8.0 * count / workers)
+    for bucket in is_large.nonzero()[0]:
+        own = slice(starts[bucket], starts[bucket + 1])
+        _sort(place, low_bits, (dealt[0][own], dealt[1][own]), (out[0][own], out[1][own]))
 
 
-def _sort(place: "Place", keys: Any, order: Any, low_bits: int) -> tuple[Any, Any]:
-    count = len(keys)
-    chunks = min(-(-count // _CHUNK), _MOST_CHUNKS)
-    length, counts = -(-count // chunks), np.empty((chunks, _DIGITS), np.int64)
-    bits = np.empty((2, chunks), np.int64)
-    join_bits.launch(place, "float32", (chunks,), keys, count, length, *bits, cost_ns=length / 4)
-    varying = int(np.bitwise_or.reduce(bits[0]) ^ np.bitwise_and.reduce(bits[1])) % 2**64
-    varying &= -1 << low_bits
-    new_keys = np.empty_like(keys)
-    order, new_order = (0, 0) if order is None else (order, np.empty_like(order))
-    while varying:
-        shift = (varying & -varying).bit_length() - 1
-        arguments = (keys, count, length, shift, counts)
-        count_digits.launch(place, "float32", (chunks,), *arguments, cost_ns=length)
-        find_places.launch(place, "float32", (1,), counts, chunks)
-        moved = (type(order) is not int, order, new_keys, new_order)
-        move_keys.launch(place, "float32", (chunks,), *arguments, *moved, cost_ns=3.0 * length)
-        keys, order, new_keys, new_order = new_keys, new_order, keys, order
-        varying &= -1 << shift + _BITS
-    return keys, order
+def _deal(place: "Place", width: int, given: tuple[Any, Any], out: tuple[Any, Any]) -> Any:
+    """Move a table into buckets of rising keys, and return where they start and the last ends."""
+    count = len(given[0])
+    wanted, chunks = min(count // _BUCKET, _MOST_BUCKETS), min(-(-count // _CHUNK), _MOST_CHUNKS)
+    bits = min(count.bit_length() - 3, 18)
+    cells, plan = np.zeros((1 << bits) + 4, np.int32), np.empty(4, np.int64)
+    plan_buckets.launch(place, "float32", (1,), given[0], count, wanted, bits, cells, plan)
+    *grid, buckets = plan.tolist()
+    length, counts = -(-count // chunks), np.zeros((chunks, buckets + 16), np.int32)
+    arguments = (*given, count, length, cells, *grid, counts, counts.shape[1])
+    deal_chunk.launch(place, "float32", (chunks,), *arguments, -1, *out, cost_ns=length)
+    ends = counts.T.cumsum().reshape(-1, chunks)
+    np.subtract(ends.T, counts, out=counts, casting="unsafe")
+    deal_chunk.launch(place, "float32", (chunks,), *arguments, width, *out, cost_ns=3.0 * length)
+    return np.concatenate([[0], ends[:buckets, -1]])
 
 
-def _digit(key: int, shift: int) -> int:
-    mask = _DIGITS - 1 if shift + _BITS <= 64 else (1 << 64 - shift) - 1
-    return (key ^ -1 << 63) >> shift & mask
+class _Grid(NamedTuple):
+    """Each cell's bucket. Cells cover `low` to `high`, and one more lies on either side."""
+
+    buckets: Ints32
+    low: int
+    high: int
+    shift: int
 
 
-@kernel()
-def join_bits(chunk: int, keys: Ints, count: int, length: int, some: Ints, every: Ints) -> None:
-    in_some, in_every = 0, -1
-    for k in range(chunk * length, min((chunk + 1) * length, count)):
-        in_some, in_every = in_some | keys[k], in_every & keys[k]
-    some[chunk], every[chunk] = in_some, in_every
+def _cell_of(grid: _Grid, key: int) -> int:
+    inside = (min(max(key, grid.low), grid.high) >> grid.shift) - (grid.low >> grid.shift)
+    return inside + int(key >= grid.low) + int(key > grid.high)
 
 
-@kernel()
-def count_digits(chunk: int, keys: Ints, count: int, length: int, shift: int, counts: Ints) -> None:
-    for digit in range(_DIGITS):
-        counts[chunk * _DIGITS + digit] = 0
-    for k in range(chunk * length, min((chunk + 1) * length, count)):
-        counts[chunk * _DIGITS + _digit(keys[k], shift)] += 1
-
-
-@kernel()
-def find_places(index: int, counts: Ints, chunks: int) -> None:
-    """Turn each chunk's count of each digit into where those keys go."""
-    totals, total = thread_ints(_DIGITS), 0
-    for digit in range(_DIGITS):
-        totals[digit] = 0
-    for k in range(chunks * _DIGITS):
-        totals[k & _DIGITS - 1] += counts[k]
-    for digit in range(_DIGITS):
-        totals[digit], total = total, total + totals[digit]
-    for k in range(chunks * _DIGITS):
-        own = counts[k]
-        counts[k] = totals[k & _DIGITS - 1]
-        totals[k & _DIGITS - 1] += own
+def _bit_length(x: int) -> int:
+    for step in range(6):
+        x |= x >> (1 << step)
+    return count_bits(x)
 
 
 @kernel()
-def move_keys(
+def plan_buckets(
+    index: int, keys: Ints, count: int, wanted: int, bits: int, cells: Ints32, plan: Ints
+) -> None:
+    """Join cells into buckets of about equal shares of a sample."""
+    samples, low, high = 32 * wanted, keys[0], keys[0]
+    for k in range(samples):
+        low, high = min(keys[k * count // samples], low), max(keys[k * count // samples], high)
+    grid = _Grid(cells, low, high, max(_bit_length(high - low) - bits, 0))
+    for k in range(samples):
+        cells[_cell_of(grid, keys[k * count // samples])] += 1
+    bucket, held, last = 0, 0, _cell_of(grid, high) + 1
+    for cell in range(1, last + 1):
+        if (cell == 1) | (cell == last) | ((held > 0) & (held + cells[cell] > 32)):
+            bucket, held = bucket + 1, 0
+        cells[cell], held = bucket, held + cells[cell]
+    plan[0], plan[1], plan[2], plan[3] = low, high, grid.shift, bucket + 1
+
+
+def _copy(width: int, given: _Table, source: int, out: _Table, goal: int) -> None:
+    out.keys[goal] = given.keys[source]
+    source, goal = source * width, goal * width
+    if width >= 2:
+        out.words[goal], out.words[goal + 1] = given.words[source], given.words[source + 1]
+    if width >= 3:
+        out.words[goal + 2] = given.words[source + 2]
+    if width == 6:
+        for k in range(3, 6):
+            out.words[goal + k] = given.words[source + k]
+
+
+@kernel(team=True)
+def deal_chunk(
     chunk: int,
-    keys: Ints,
+    given: _Table,
     count: int,
     length: int,
-    shift: int,
-    places: Ints,
-    has_order: int,
-    order: Ints,
-    new_keys: Ints,
-    new_order: Ints,
+    grid: _Grid,
+    places: Ints32,
+    pitch: int,
+    width: int,
+    out: _Table,
 ) -> None:
+    """Move each key to its bucket's next place or, if `width` is negative, only count it."""
     for k in range(chunk * length, min((chunk + 1) * length, count)):
-        key = keys[k]
-        digit = chunk * _DIGITS + _digit(key, shift)
-        place = places[digit]
-        new_keys[place], places[digit] = key, place + 1
-        if has_order:
-            new_order[place] = order[k]
+        own = chunk * pitch + grid.buckets[_cell_of(grid, given.keys[k])]
+        place = places[own]
+        places[own] = place + 1
+        if width >= 0:
+            prefetch(out.keys, place + 8)
+            prefetch(out.words, place * width + 16)
+            _copy(width, given, k, out, place)
+
+
+@kernel(team=True)
+def sort_buckets(
+    worker: int,
+    starts: Ints,
+    buckets: int,
+    low_bits: int,
+    width: int,
+    given: _Table,
+    out: _Table,
+    scratch: Ints32,
+    room: int,
+    taken: Ints,
+) -> None:
+    bucket = atomic_add(taken, 0, 1)
+    while bucket < buckets:
+        first, size = starts[bucket], starts[bucket + 1] - starts[bucket]
+        if 0 < size <= room:
+            order = _order(given.keys, first, size, low_bits, scratch, 2 * worker * room, room)
+            for k in range(first * width, (first + size) * width, 16):
+                prefetch(given.words, k)
+            for k in range(size):
+                _copy(width, given, scratch[order + k], out, first + k)
+        bucket = atomic_add(taken, 0, 1)
+
+
+def _order(
+    keys: Ints, first: int, size: int, low_bits: int, scratch: Ints32, order: int, room: int
+) -> int:
+    """Sort some keys' positions digit by digit, and return where in the scratch they are."""
+    low, high, varying, spare = keys[first], keys[first], 0, order + room
+    for k in range(size):
+        key, scratch[order + k] = keys[first + k], first + k
+        low, high, varying = min(key, low), max(key, high), varying | key ^ keys[first]
+    varying &= -1 << low_bits
+    if varying == 0:
+        return order
+    shift = lowest_bit(varying)
+    low &= -1 << shift
+    top, places = _bit_length(high - low), thread_ints32(_DIGITS)
+    for passes in range(-((shift - top) // _BITS), 0, -1):
+        bits = -((shift - top) // passes)
+        mask, total = (1 << bits) - 1, 0
+        for digit in range(mask + 1):
+            places[digit] = 0
+        for k in range(first, first + size):
+            places[keys[k] - low >> shift & mask] += 1
+        for digit in range(mask + 1):
+            places[digit], total = total, total + places[digit]
+        for k in range(order, order + size):
+            position = scratch[k]
+            digit = keys[position] - low >> shift & mask
+            place = places[digit]
+            scratch[spare + place], places[digit] = position, place + 1
+        order, spare, shift = spare, order, shift + bits
+    return order

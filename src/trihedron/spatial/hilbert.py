@@ -21,6 +21,7 @@ from ..runtime.lang import (
     atomic_add,
     atomic_min,
     bits_of,
+    int32,
     lane,
     per_precision,
     prefetch,
@@ -40,14 +41,16 @@ def index_mask(count: int) -> int:
     return (1 << max(count - 1, 1).bit_length()) - 1
 
 
-def sorted_keys(place: Place, precision: Precision, points: Array) -> Array:
-    """Return the keys of `(B, N, 3)` points, each row in order."""
+def sorted_keys(place: Place, precision: Precision, points: Array) -> tuple[Array, Array | None]:
+    """Return the keys of `(B, N, 3)` points, each row in order, and perhaps the points so too."""
     clouds, count = points.shape[:2]
     keys, shift = place.empty((clouds, count), "int64"), index_mask(count).bit_length()
     shape = (clouds, -(-count // _CHUNK))
     cost = 6.0 * min(count, _CHUNK)
     write_curve_keys.launch(place, precision, shape, points, count, shift, keys, cost_ns=cost + 1)
-    return place.sort(keys.reshape(-1) if clouds == 1 else keys, shift)
+    if clouds == 1:
+        return place.sort_with(keys[0], shift, points[0])
+    return place.sort(keys, shift), None
 
 
 def refined(place: Place, precision: Precision, points: Array, keys: Array) -> Array:
@@ -87,20 +90,19 @@ def _along_curve(point: Vec3, bits: int) -> int:
     """Return a point's place on the curve (Skilling, "Programming the Hilbert curve", 2004)."""
     x, y, z = cell_at(point.x, bits), cell_at(point.y, bits), cell_at(point.z, bits)
     for level in range(1, bits):
-        bit = 1 << bits - level
-        x = select(x & bit != 0, x ^ bit - 1, x)
-        x, y = _turned(x, y, bit)
-        x, z = _turned(x, z, bit)
+        bit, below = int32(1 << bits - level), int32((1 << bits - level) - 1)
+        x = select(x & bit == bit, x ^ below, x)
+        x, y = _turned(x, y, bit, below)
+        x, z = _turned(x, z, bit, below)
     key = interleaved(x, y, z)
     for step in range(6):  # from a Gray code to a count
         key ^= key >> (1 << step)
     return key
 
 
-def _turned(x: int, other: int, bit: int) -> tuple[int, int]:
-    swapped = (x ^ other) & bit - 1
-    is_high = other & bit != 0
-    return x ^ select(is_high, bit - 1, swapped), select(is_high, other, other ^ swapped)
+def _turned(x: int, other: int, bit: int, below: int) -> tuple[int, int]:
+    swapped, is_high = (x ^ other) & below, other & bit == bit
+    return x ^ select(is_high, below, swapped), select(is_high, other, other ^ swapped)
 
 
 @kernel()

@@ -13,6 +13,7 @@ from ..runtime.lang import (
     copysign,
     count_lanes,
     from_lane,
+    int32,
     lane,
     least,
     real,
@@ -122,7 +123,7 @@ def cell_at(x: float, bits: int) -> int:
     x += 1 / 3
     size = abs(x)
     level = select(size <= 4.0, size * (1 / 16), 0.5 - 0.25 / sqrt(sqrt(size * 0.25)))
-    return min(int(saturate(0.5 + copysign(level, x)) * real(1 << bits)), (1 << bits) - 1)
+    return int32(min(saturate(0.5 + copysign(level, x)) * real(1 << bits), real((1 << bits) - 1)))
 
 
 def interleaved(x: int, y: int, z: int) -> int:
