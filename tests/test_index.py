@@ -88,7 +88,8 @@ def test_a_million_copies(device):
 def test_distant_sites_are_each_put_in_order():
     rng = np.random.default_rng(2)
     points = rng.random((1, 40_000, 3)) + 10.0 ** rng.choice([0, 4, 7, 9], (1, 40_000, 1))
-    keys = hilbert.refined(NUMPY, "float64", points, hilbert.sorted_keys(NUMPY, "float64", points))
+    keys = hilbert.sorted_keys(NUMPY, "float64", points)[0]
+    keys = hilbert.refined(NUMPY, "float64", points, keys)
     order = keys & hilbert.index_mask(40_000)
     assert sorted(order) == list(range(40_000))
     assert np.percentile(np.linalg.norm(np.diff(points[0, order], axis=0), axis=1), 90) < 0.12

@@ -3,9 +3,20 @@
 from typing import Any, NamedTuple
 
 from ..geometry.bounds import NAN
-from ..geometry.vectors import Vec3, read
+from ..geometry.vectors import Vec3, read, read_rows
 from ..runtime.arrays import Array, Place
-from ..runtime.lang import LANES, Buffer, Ints, Number, Precision, Reals, lane, select, value_on
+from ..runtime.lang import (
+    LANES,
+    ON_CPU,
+    Buffer,
+    Ints,
+    Number,
+    Precision,
+    Reals,
+    lane,
+    select,
+    value_on,
+)
 from ..spatial.hilbert import expect_rows, index_mask, sorted_keys
 from .tree import MAX_POINTS
 
@@ -14,9 +25,10 @@ _BUSY_TEAMS = 2048
 
 
 class Queries(NamedTuple):
-    """Each cloud's `size` queries go to `teams` teams. They are in order if `mask` is not 0."""
+    """Each cloud's `size` queries go to `teams` teams. They have an order if `mask` is not 0."""
 
     points: Reals
+    are_in_order: int
     keys: Ints
     mask: int
     size: int
@@ -31,10 +43,11 @@ def ordered(place: Place, precision: Precision, points: Array) -> tuple[Any, ...
         raise ValueError(f"there may be at most {MAX_POINTS:,} queries at once, got {count:,}")
     if place.target == "cuda":
         width = min(width, -(-max(clouds * count, 1) // _BUSY_TEAMS))
-    order = (0, 0)
+    (keys, in_order), mask = (0, None), 0
     if count > 256 and width > 2:
-        order = (sorted_keys(place, precision, points)[0], index_mask(count))
-    return points, *order, count, width, -(-count // width)
+        (keys, in_order), mask = sorted_keys(place, precision, points), index_mask(count)
+    given = (points, 0) if in_order is None else (in_order, 1)
+    return *given, keys, mask, count, width, -(-count // width)
 
 
 def queries_of(queries: Queries, team: int) -> tuple[int, bool, int, Vec3]:
@@ -44,9 +57,12 @@ def queries_of(queries: Queries, team: int) -> tuple[int, bool, int, Vec3]:
     is_used = (position < queries.size) & (lane() < queries.width)
     row = first + min(position, queries.size - 1)
     if queries.mask:
-        expect_queries(queries, team + 1, queries.points, 3)
         row = first + (queries.keys[row] & queries.mask)
-    return cloud, is_used, row, select(is_used, read(queries.points, 3 * row), Vec3(NAN, NAN, NAN))
+    if ON_CPU and queries.are_in_order:
+        points = read_rows(queries.points, team * LANES, queries.size)
+    else:
+        points = read(queries.points, 3 * row)
+    return cloud, is_used, row, select(is_used, points, Vec3(NAN, NAN, NAN))
 
 
 def expect_queries(queries: Queries, team: int, buffer: Buffer[Number], width: int) -> None:

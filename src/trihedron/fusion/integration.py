@@ -16,6 +16,7 @@ from ..runtime.lang import (
     any_lane,
     lane,
     per_target,
+    prefetch,
     real,
     reciprocal,
     select,
@@ -97,6 +98,10 @@ def fuse_block(
     own, start = _voxels_from(view, first_voxel(field.table, number, view.base))
     room = sub(vector_of(rules.extent.high), own)
     fetched = team_ints32(VOXELS)
+    if ON_CPU:
+        for k in range(number * VOXELS, (number + 1) * VOXELS, LANES):
+            prefetch(field.weights, k)
+            prefetch(field.distances, k)
     _fetch(view, readings, start, fetched)
     for z in range(8):
         depth = select(min(room.x, room.z - real(z)) >= 0.0, start.z + rows.w.z * real(z), 0.0)
