@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from trihedron import Mesh, io
+from trihedron.rays import Scene
 
 import solids
 import workloads
@@ -262,3 +263,20 @@ def test_real_meshes(scene_of, data, name):
         np.testing.assert_array_equal(
             scene.contains(origins), np.abs(solids.winding(corners, origins)) > 0.5
         )
+
+
+@pytest.mark.parametrize("width", [100, 641, 1280, 8000])
+def test_images_of_rays_go_in_tiles_with_the_same_results(gpu, width):
+    x, y = np.meshgrid(np.arange(width) - width / 2, np.arange(1_100_003 // width + 1) - 50.0)
+    directions = np.stack([x, y, np.full_like(x, width)], -1).reshape(-1, 3)[:1_100_003]
+    directions[300_000:340_000] = np.random.default_rng(0).normal(size=(40_000, 3))
+    origins, directions = gpu.put(np.float32([0.1, 0, -3])), gpu.put(directions.astype("f4"))
+    scene = Scene(solids.knot(), device="cuda")
+    found = scene.cast(origins, directions)
+    parts = [
+        scene.cast(origins, directions[k : k + 10**5]) for k in range(0, len(directions), 10**5)
+    ]
+    assert (gpu.get(found.triangle) >= 0).sum() > 1000
+    for name, whole in vars(found).items():
+        wanted = np.concatenate([gpu.get(getattr(part, name)) for part in parts])
+        np.testing.assert_array_equal(gpu.get(whole), wanted)

@@ -43,6 +43,7 @@ from .layout import (
     split,
     start_instance_search,
 )
+from .tiling import ray_in_tile, row_length
 from .tracing import (
     ANY,
     COUNT,
@@ -67,8 +68,11 @@ _BUSY = 20
 
 
 class Rays(NamedTuple):
+    """With a `run` longer than a team, `width` has room for the length of an image's rows."""
+
     total: int
     run: int
+    width: Ints32
     origins: Vectors
     directions: Vectors
     limits: Limits
@@ -188,11 +192,18 @@ def _scatter(rays: Rays, first: int) -> bool:
 
 def _trace_together(scene: SceneData, rays: Rays, team: int, mode: int, out: Answers) -> None:
     ray = team * LANES + lane()
+    if ON_CPU:
+        origin = vectors_from(rays.origins, team * LANES, rays.total)
+        direction = vectors_from(rays.directions, team * LANES, rays.total)
+    else:
+        if rays.run > LANES:
+            ray = ray_in_tile(ray, int(rays.width[0]), rays.total)
+        if ray >= rays.total:
+            return
+        origin, direction = vector_at(rays.origins, ray), vector_at(rays.directions, ray)
+        if rays.run > LANES and _scatter(rays, ray & -rays.run):
+            return
     number = min(ray, rays.total - 1)
-    origin = vectors_from(rays.origins, team * LANES, rays.total)
-    direction = vectors_from(rays.directions, team * LANES, rays.total)
-    if not ON_CPU and rays.run > LANES and _scatter(rays, team * LANES & -rays.run):
-        return
     found = trace_numbered(scene, origin, direction, rays.limits, rays.sights, number, mode)
     _answer(out, mode, ray < rays.total, ray, found)
 
@@ -202,6 +213,8 @@ def _kernels(mode: int) -> tuple[Kernel, Kernel]:
         _trace_together(scene, rays, team, mode, out)
 
     def trace_scattered(team: int, scene: SceneData, rays: Rays, out: Answers) -> None:
+        if team == 0:
+            rays.width[0] = row_length(rays.origins, rays.directions, rays.total)
         if _scatter(rays, team * rays.run):
             _trace_in_relays(scene, rays, team * rays.run, mode, out)
 
@@ -218,7 +231,9 @@ def trace_all(batch: Batch, scene: SceneData, mode: int, out: Sequence[Array]) -
     # A run is a power of two, and short enough to leave teams for all of a GPU.
     run = 0 if place.target == "cpu" else min(1 << (count >> 15).bit_length(), _LONGEST_RUN)
     vectors = (*batch.vectors("origins"), *batch.vectors("directions"))
-    arguments = (*scene, count, run, *vectors, *batch.limits(), *batch.sights(), *out)
-    together.launch(place, batch.precision, (batch.teams(),), *arguments, cost_ns=TEAM_NS)
-    if run > value_on(place.target, LANES):
+    has_runs = run > value_on(place.target, LANES)
+    width = place.empty((1,), "int32") if has_runs else 0
+    arguments = (*scene, count, run, width, *vectors, *batch.limits(), *batch.sights(), *out)
+    if has_runs:
         scattered.launch(place, batch.precision, (-(-count // run),), *arguments)
+    together.launch(place, batch.precision, (batch.teams(),), *arguments, cost_ns=TEAM_NS)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..geometry.vectors import Vec3, read, read_rows
-from ..runtime.lang import ON_CPU, Ints, Reals, lane, spread
+from ..runtime.lang import Ints, Reals, spread
 from .tracing import Sight
 
 
@@ -58,8 +58,6 @@ def vector_at(column: Vectors, number: int) -> Vec3:
 
 def vectors_from(column: Vectors, first: int, count: int) -> Vec3:
     """Return consecutive queries' vectors, one to a lane. Lanes past the last repeat it."""
-    if not ON_CPU:
-        return vector_at(column, min(first + lane(), count - 1))
     return (
         read_rows(column.values, first, count) if column.varies else spread(read(column.values, 0))
     )

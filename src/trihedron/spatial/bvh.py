@@ -6,7 +6,8 @@ below zero for a leaf: a run of slots, each of which names an item.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 from ..geometry.bounds import INFINITY, Bounds, half_area, nowhere, read_bounds, union
 from ..geometry.vectors import Vec3, absolute, add, highest, largest, scale, step, sub
@@ -34,7 +35,8 @@ NOTHING = -(2**31)
 MAX_ITEMS = 2**27
 
 _MOST_LEAF_ITEMS = 16
-_NODES, _SLOTS, _OVERFLOW = range(3)
+_SLOTS, _OVERFLOW, _LEVELS = range(3)
+"""The counters of a growing tree. From `_LEVELS` on, they are each level's nodes."""
 
 
 @dataclass(frozen=True)
@@ -68,27 +70,38 @@ def build_bvh(
     width = value_on(place.target, WIDTH)
     for balanced in (False, True):
         tree, clusters = cluster(place, bounds, count, segments, trees, leaf_size, balanced)
-        totals, roots = place.zeros((3,), "int64"), place.empty((trees,), "int32")
+        totals, roots = place.zeros((1,), "int64"), place.empty((trees,), "int32")
         count_leaves.launch(place, "float32", (trees,), *tree, clusters, totals)
         leaves = int(totals[0])
         links, tasks = place.empty((leaves, width), "int32"), place.empty((leaves, 2), "int32")
-        items, counters = (
-            place.empty((count if pack == 1 else leaves * pack,), "int32"),
-            place.zeros((3,), "int64"),
-        )
+        items = place.empty((count if pack == 1 else leaves * pack,), "int32")
+        counters = place.zeros((_LEVELS + value_on(place.target, STACK) + 16,), "int64")
         arguments = (*tree, links, tasks, items, counters, pack)
         link_roots.launch(place, "float32", (trees,), *arguments, clusters, roots)
-        levels = [0]
-        while (progress := counters.tolist())[_NODES] > levels[-1]:
-            size = progress[_NODES] - levels[-1]
-            widen.launch(place, "float32", (size,), *arguments, levels[-1], cost_ns=100.0 * width)
-            levels.append(progress[_NODES])
-        if not progress[_OVERFLOW]:
+        if (levels := _widen_all(place, arguments, counters, trees, leaves)) is not None:
             nodes = place.lined_up(levels[-1] * NODE_FIELDS * width)
             return Bvh(
                 nodes, place.rows(links, place.arange(levels[-1])), items, roots, levels, pack
             )
     raise AssertionError("a balanced tree is shallow")
+
+
+def _widen_all(
+    place: Place, arguments: tuple[Any, ...], counters: Array, trees: int, leaves: int
+) -> list[int] | None:
+    """Return where each level starts and the last ends, or None if a search might overflow."""
+    width, level, most = value_on(place.target, WIDTH), 0, trees if leaves > trees else 0
+    sizes: list[int] = []
+    while most:
+        # Waiting for a GPU takes longer than a level does, so several run on a bound of their size.
+        for _ in range(1 if place.target == "cpu" else 8):
+            widen.launch(place, "float32", (most,), *arguments, level, cost_ns=100.0 * width)
+            level, most = level + 1, min(most * width, leaves)
+        _, is_too_deep, *sizes = counters[: _LEVELS + level + 1].tolist()
+        if is_too_deep:
+            return None
+        most = sizes[level]
+    return [0, *accumulate(filter(None, sizes))]
 
 
 def refit(place: Place, bvh: Bvh, bounds: Array) -> None:
@@ -178,12 +191,17 @@ def count_leaves(number: int, tree: BinaryTree, clusters: Ints, totals: Ints) ->
 def link_roots(
     number: int, tree: BinaryTree, growth: _Growth, clusters: Ints, roots: Ints32
 ) -> None:
-    roots[number] = _link(tree, growth, root_of(clusters[number]), 0)
+    roots[number] = _link(tree, growth, root_of(clusters[number]), 0, 0, 0)
 
 
 @kernel()
-def widen(offset: int, tree: BinaryTree, growth: _Growth, first: int) -> None:
+def widen(offset: int, tree: BinaryTree, growth: _Growth, level: int) -> None:
     """Give a node its children, by opening the binary nodes of largest area."""
+    count, first = growth.counters[_LEVELS + level], 0
+    if offset >= count:
+        return
+    for above in range(level):
+        first += growth.counters[_LEVELS + above]
     node, children, size = first + offset, thread_ints32(WIDTH), 1
     children[0] = growth.tasks[2 * node]
     # A subtree that fits one node is opened wholly or not at all, so that nodes come out full.
@@ -211,14 +229,18 @@ def widen(offset: int, tree: BinaryTree, growth: _Growth, first: int) -> None:
         growth.counters[_OVERFLOW] = 1
     for k in range(WIDTH):
         growth.links[node * WIDTH + k] = (
-            _link(tree, growth, int(children[k]), waiting) if k < size else NOTHING
+            _link(tree, growth, int(children[k]), waiting, level + 1, first + count)
+            if k < size
+            else NOTHING
         )
 
 
-def _link(tree: BinaryTree, growth: _Growth, binary: int, waiting: int) -> int:
-    """Turn a binary node into a leaf or into a task, and return the link to it."""
+def _link(
+    tree: BinaryTree, growth: _Growth, binary: int, waiting: int, level: int, start: int
+) -> int:
+    """Turn a binary node into a leaf, or a task of the level from `start`, and return its link."""
     if tree.sizes[2 * binary + 1] > 1:
-        node = atomic_add(growth.counters, _NODES, 1)
+        node = start + atomic_add(growth.counters, _LEVELS + level, 1)
         growth.tasks[2 * node], growth.tasks[2 * node + 1] = binary, waiting
         return node
     packs = (tree.sizes[2 * binary] + growth.pack - 1) // growth.pack

@@ -24,7 +24,9 @@ from ..runtime.lang import (
     ballot,
     count_bits,
     count_lanes,
+    int32,
     lane,
+    real,
     select,
     spread,
     store_if,
@@ -40,6 +42,8 @@ _RADIUS = 24
 _MARGIN = 32
 _SLOTS = _WINDOW + 2 * _MARGIN
 _MOST_ROUNDS = 48
+_OUTSIDE = -1
+"""The segment of the slots before and after a window's clusters."""
 
 
 class BinaryTree(NamedTuple):
@@ -75,7 +79,11 @@ def cluster(
         leaf_size,
     )
     start_items.launch(place, "float32", (count,), *tree, centres)
-    order = morton_order(place, "float32", centres, count, 3, 3, None)
+    order = (
+        morton_order(place, "float32", centres, count, 3, 3, None)
+        if count > 2
+        else place.arange(count)
+    )
     if segments is not None:
         order = place.rows(order, place.argsort(place.rows(segments, order)))
         segments = place.rows(segments, order)
@@ -141,14 +149,18 @@ def merge_window(
         entry = clusters[start + min(max(k - _MARGIN, 0), length - 1)]
         _keep(boxes, k, read_bounds(tree.bounds, root_of(entry)))
         numbers[k], numbers[_SLOTS + k] = root_of(entry), first_of(entry)
-        numbers[2 * _SLOTS + k], partners[k] = segments[first_of(entry)] if segmented else 0, 0
+        segment = segments[first_of(entry)] if segmented else 0
+        numbers[2 * _SLOTS + k] = segment if _MARGIN <= k < _MARGIN + length else _OUTSIDE
+        partners[k] = 0
     size, goal = length, 1 if is_last else max(length // 4, 1)
     for _ in range(_MOST_ROUNDS):
         sync_team()
         for first in range(0, size, LANES):
-            partners[_MARGIN + first + lane()] = _cheapest_partner(
-                boxes, numbers, first, size, balanced
-            )
+            slot = _MARGIN + first + lane()
+            if balanced:
+                partners[slot] = _plain_partner(numbers, slot)
+            else:
+                partners[slot] = _cheapest_partner(boxes, numbers, slot)
         sync_team()
         before, size = size, _merge_round(tree, boxes, numbers, partners, size)
         if (size <= goal) | (size == before):
@@ -177,24 +189,33 @@ def _kept(boxes: Reals, slot: int) -> Bounds:
     )
 
 
-def _cheapest_partner(boxes: Reals, numbers: Ints32, first: int, size: int, balanced: int) -> int:
+def _may_join(numbers: Ints32, slot: int, offset: int) -> bool:
+    return numbers[2 * _SLOTS + slot + offset] == numbers[2 * _SLOTS + slot]
+
+
+def _plain_partner(numbers: Ints32, slot: int) -> int:
+    """Return each lane's offset to a neighbour, or 0. An even place prefers the next."""
+    has_before, has_next = _may_join(numbers, slot, -1), _may_join(numbers, slot, 1)
+    return select(has_next & ((slot & 1 == 0) | (has_before ^ True)), 1, select(has_before, -1, 0))
+
+
+def _cost(boxes: Reals, numbers: Ints32, slot: int, offset: int) -> float:
+    area = half_area(union(_kept(boxes, slot), _kept(boxes, slot + offset)))
+    return select(_may_join(numbers, slot, offset), area, INFINITY)
+
+
+def _cheapest_partner(boxes: Reals, numbers: Ints32, slot: int) -> int:
     """Return each lane's offset to its partner, or 0. Ties pair even places with the next."""
-    place, slot = first + lane(), _MARGIN + first + lane()
-    own, segment = _kept(boxes, slot), numbers[2 * _SLOTS + slot]
-    best, least_area = spread(0), spread(INFINITY)
-    for turn in range(2 if balanced else 2 * _RADIUS):
-        offset = (turn >> 1) + 1 if turn & 1 else -(turn >> 1) - 1
-        area = spread(0.0) if balanced else half_area(union(own, _kept(boxes, slot + offset)))
-        allowed = (
-            (place + offset >= 0)
-            & (place + offset < size)
-            & (numbers[2 * _SLOTS + slot + offset] == segment)
-        )
-        better = allowed & (
-            (area < least_area) | ((area == least_area) & (offset == 1) & (place & 1 == 0))
-        )
-        best, least_area = select(better, offset, best), select(better, area, least_area)
-    return best
+    best, least_area = spread(0.0), spread(INFINITY)
+    for start in range(1, _RADIUS, 4):  # four at a time, so that their loads overlap
+        for more in range(4):
+            reach = start + more
+            before, after = _cost(boxes, numbers, slot, -reach), _cost(boxes, numbers, slot, reach)
+            offset = select(after < before, real(int32(reach)), -real(int32(reach)))
+            area = min(before, after)
+            best, least_area = select(area < least_area, offset, best), min(area, least_area)
+    is_tied = (_cost(boxes, numbers, slot, 1) == least_area) & (least_area < INFINITY)
+    return select(is_tied & (slot & 1 == 0), 1, int32(best))
 
 
 def _merge_round(
@@ -232,6 +253,9 @@ def _merge_round(
         for field in range(3):
             _move(numbers, field * _SLOTS, slot, place, stays)
         kept += count_lanes(stays)
+    sync_team()
+    for slot in range(_MARGIN + kept + thread(), _MARGIN + min(kept + _RADIUS, size), THREADS):
+        numbers[2 * _SLOTS + slot] = _OUTSIDE
     return kept
 
 
