@@ -280,3 +280,16 @@ def test_images_of_rays_go_in_tiles_with_the_same_results(gpu, width):
     for name, whole in vars(found).items():
         wanted = np.concatenate([gpu.get(getattr(part, name)) for part in parts])
         np.testing.assert_array_equal(gpu.get(whole), wanted)
+
+
+def test_scattered_rays_find_the_same_from_the_top_of_a_deep_stack(python):
+    script = """
+import sys; sys.path += ["tests", "benchmarks"]
+from trihedron.rays import Scene, rounds
+rounds._DEEP = int(sys.argv[1])
+import test_rays
+soup = test_rays.MESHES["soup"]
+print(Scene(soup).cast(*test_rays.aimed(soup, 2000)).triangle.tolist())
+"""
+    wanted = Scene(MESHES["soup"]).cast(*aimed(MESHES["soup"], 2000)).triangle
+    assert python("-c", script, 3).stdout.strip() == str(wanted.tolist())

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ..geometry.bounds import INFINITY
+from ..geometry.bounds import INFINITY, Bounds, nowhere, union
 from ..geometry.pinhole import Pinhole, patches_under, ray_at
-from ..geometry.vectors import Vec3, highest, lowest, project, step
+from ..geometry.vectors import Vec3, add, combine, highest, lowest, project, scale, step
 from ..runtime.kernel import kernel
 from ..runtime.lang import (
     LANES,
@@ -18,6 +18,7 @@ from ..runtime.lang import (
     lane,
     per_target,
     real,
+    reciprocal,
     rint,
     select,
     spread,
@@ -34,10 +35,11 @@ from .field import (
 )
 from .readings import VISIBLE, Readings, pack_readings
 
-TILE, PATCH = 4, 16
+TILE, PATCH = 4, 8
 """In pixels, the side of the square for which a thread adds blocks, and of one that hides them."""
 
-
+_SPAN = 7.25
+"""The side of a cube round the centres of a block's voxels, with room for rounding."""
 _COLUMNS = per_target(cpu=16 * TILE, cuda=32 * TILE)
 _SPANS = per_target(cpu=2 * 16 * TILE, cuda=2 * 32 * TILE)
 
@@ -161,13 +163,38 @@ def list_visible(
 ) -> None:
     """List the blocks that are in view and not hidden, those that a frame sees through as well."""
     if 0 < index < table.size + counters[ADDED]:
-        centre, deepest = block_centre(table, index, view), 0
+        centre = block_centre(table, index, view)
         left, right, top, bottom = patches_under(view.camera, centre, BLOCK_RADIUS, PATCH)
-        for row in range(top, bottom):
-            for column in range(left, right):
-                deepest = max(-horizon[row * _patches(view.camera.width) + column], deepest)
-        if (deepest > 1) & (centre.z - BLOCK_RADIUS < real(deepest) + 2.0 * rules.truncation):
-            visible[atomic_add(counters, VISIBLE, 1)] = index
+        if top < bottom:
+            nearest, low, high = _outline(view, centre)
+            if nearest > 1.0:
+                left, right = _narrowed(left, right, low.x, high.x, view.camera.fx, view.camera.cx)
+                top, bottom = _narrowed(top, bottom, low.y, high.y, view.camera.fy, view.camera.cy)
+            needed = -max(int32(nearest - 2.0 * rules.truncation), 1)
+            for row in range(top, bottom):
+                for column in range(left, right):
+                    if horizon[row * _patches(view.camera.width) + column] < needed:
+                        visible[atomic_add(counters, VISIBLE, 1)] = index
+                        return
+
+
+def _outline(view: Viewpoint, centre: Vec3) -> tuple[float, Vec3, Vec3]:
+    """Return a block's least depth and, if that is positive, the bounds of its rays."""
+    nearest, bounds = INFINITY, nowhere()
+    for k in range(8):
+        signs = Vec3(real(k & 1) - 0.5, real(k >> 1 & 1) - 0.5, real(k >> 2) - 0.5)
+        corner = add(centre, combine(view.pose.rows, scale(signs, _SPAN)))
+        ray = scale(corner, reciprocal(corner.z))
+        nearest, bounds = min(corner.z, nearest), union(bounds, Bounds(ray, ray))
+    return nearest, bounds.low, bounds.high
+
+
+def _narrowed(
+    first: int, end: int, low: float, high: float, focal: float, middle: float
+) -> tuple[int, int]:
+    """Return those of a range of patches that lie within a pixel of some rays."""
+    a, b = (low * focal + middle - 0.5) * (1 / PATCH), (high * focal + middle + 1.5) * (1 / PATCH)
+    return int(min(max(a, real(first)), real(end))), int(max(min(b + 1.0, real(end)), 0.0))
 
 
 def _patches(pixels: int) -> int:
