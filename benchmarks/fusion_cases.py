@@ -121,8 +121,12 @@ def cases(device, seed):
     peer_mesh = {
         "Open3D": lambda depths: partial(open3d_fused(depths)[0].extract_triangle_mesh, 0.5)
     }
-    yield Case("integrate, 640 x 480 at 1 cm", inputs, integrate, {"Open3D": open3d_integrate})
-    yield Case("Tracker.step, 640 x 480 at 1 cm", inputs, track, {"Open3D": open3d_track})
+    yield Case(
+        "integrate, 640 x 480 at 1 cm", inputs, integrate, {"Open3D": open3d_integrate}, calls=398
+    )
+    yield Case(
+        "Tracker.step, 640 x 480 at 1 cm", inputs, track, {"Open3D": open3d_track}, calls=199
+    )
     yield Case(
         "Volume.mesh, 200 frames at 1 cm", inputs, lambda depths: fused(depths).mesh, peer_mesh
     )

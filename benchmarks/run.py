@@ -43,10 +43,10 @@ def array_tools(library, device, dtype):
     return SimpleNamespace(put=lambda x: torch.from_numpy(typed(x)).to(device), wait=wait)
 
 
-def median_ms(call, wait, seconds):
+def median_ms(call, wait, seconds, calls=0):
     """Return the median wall time of a call and a wait, after one call to warm up."""
     times, deadline = [], None
-    while deadline is None or len(times) < 2 or time.perf_counter() < deadline:
+    while len(times) <= max(calls, 1) or (not calls and time.perf_counter() < deadline):
         start = time.perf_counter()
         call()
         wait()
@@ -61,7 +61,7 @@ def time_peers(case, inputs, options):
         try:
             tools = array_tools("torch", options.device, "float32")
             call = prepare(*map(tools.put, inputs))
-            found[name] = median_ms(call, tools.wait, options.seconds)
+            found[name] = median_ms(call, tools.wait, options.seconds, case.calls)
         except ImportError:
             continue
         except (RuntimeError, TypeError, ValueError) as error:
@@ -97,7 +97,9 @@ def main():
         if case.needs_torch and options.library != "torch":
             continue
         inputs = case.inputs()
-        ours = median_ms(case.ours(*map(tools.put, inputs)), tools.wait, options.seconds)
+        ours = median_ms(
+            case.ours(*map(tools.put, inputs)), tools.wait, options.seconds, case.calls
+        )
         peers = {} if options.no_peers else time_peers(case, inputs, options)
         for report in elsewhere:
             peers.update(report.get(case.name, {}))

@@ -151,14 +151,17 @@ def load(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> A
 def store(
     context: Any, builder: Any, mask: Any, kinds: Sequence[Any], values: Sequence[Any]
 ) -> None:
-    """Emit `buffer[offsets] = value` in the lanes that `mask` picks."""
+    """Emit `buffer[offsets] = value` in the lanes that `mask` picks, or without one in all."""
     (buffer, kind, given), (pointer, offsets, value) = kinds, values
     value = context.cast(builder, value, given, Lanes(buffer.dtype))
-    align, truths = buffer.dtype.bitwidth // 8, truths_of(builder, mask)
+    align = buffer.dtype.bitwidth // 8
+    truths = splat(builder, cgutils.true_bit) if mask is None else truths_of(builder, mask)
     if not isinstance(kind, Run):
         addresses = _addresses(context, builder, pointer, offsets, kind)
         overloads, rest = [value.type, addresses.type], (addresses, I32(align), truths)
         call_llvm(builder, "masked.scatter", ir.VoidType(), overloads, value, *rest)
+    elif mask is None:
+        store_all(builder, builder.gep(pointer, [offsets]), value, align)
     elif HAS_WORD_MASKS:  # AMD's masked stores take ten times as long as plain ones
         is_full = builder.icmp_unsigned("==", bits_of(builder, mask), I64(2**WIDTH - 1))
         with builder.if_else(is_full) as (full, partial):
@@ -238,7 +241,7 @@ def _negate(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -
 
 
 def _store_all(context: Any, builder: Any, signature: Any, values: Sequence[Any]) -> Any:
-    store(context, builder, splat(builder, MASK.element(-1)), signature.args, values)
+    store(context, builder, None, signature.args, values)
     return context.get_dummy_value()
 
 
