@@ -131,14 +131,11 @@ def build(place: Place, precision: Precision, points: Array) -> HeldTree:
         nodes,
         depth,
     )
-    keys, ordered = sorted_keys(place, precision, points) if count > lanes else (0, None)
-    if (
-        clouds == 1
-        and count > lanes
-        and (finer := refined(place, precision, points, keys)) is not keys
-    ):
-        keys, ordered = finer, None
-    given = (points, 0) if ordered is None else (ordered, 1)
+    keys, given = 0, (points, 0)
+    if count > lanes:
+        rough, in_order = sorted_keys(place, precision, points)
+        keys = refined(place, precision, points, rough) if clouds == 1 else rough
+        given = (in_order, 1) if keys is rough and in_order is not None else given
     arguments = (*tree, *given, count, keys, index_mask(count))
     fill_leaves.launch(place, precision, (clouds, sizes[1] * lanes), *arguments, cost_ns=150.0)
     for level in range(1, depth):
@@ -153,7 +150,7 @@ def fill_leaves(
     leaf: int,
     trees: Tree,
     points: Reals,
-    is_ordered: int,
+    are_in_order: int,
     count: int,
     keys: Ints,
     mask: int,
@@ -165,7 +162,7 @@ def fill_leaves(
             given = keys[cloud * count + leaf * LANES + lane()] & mask
         else:
             given = keys[cloud * count + slot] & mask if count > LANES else slot
-        if is_ordered:
+        if are_in_order:
             point = read_rows(points, leaf * LANES, count)
         else:
             point = read(points, 3 * (cloud * count + given))
