@@ -7,7 +7,7 @@ import pytest
 
 from trihedron import Cloud, clouds
 from trihedron.clouds import lists
-from trihedron.runtime.arrays import NUMPY
+from trihedron.runtime.arrays import NUMPY, locate
 from trihedron.spatial import hilbert
 
 import scans
@@ -196,3 +196,16 @@ def test_queries_on_another_device_are_refused(gpu):
 def test_bad_input(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(np.zeros((4, 3)))
+
+
+def test_a_pickle_holds_nothing_but_the_index(device, monkeypatch):
+    points = device.put(np.random.default_rng(0).random((5000, 3), "f4"))
+    kind, pickles = type(locate("points", points)[0]), set()
+    for stale in (1, 2):
+
+        def used(place, shape, element, stale=stale):
+            return place.zeros(shape, element) + stale
+
+        monkeypatch.setattr(kind, "empty", used)
+        pickles.add(pickle.dumps(clouds.Index(points)))
+    assert len(pickles) == 1

@@ -125,8 +125,9 @@ def build(place: Place, precision: Precision, points: Array) -> HeldTree:
     tree = HeldTree(
         place.lined_up(clouds * leaves * 3 * lanes, precision),
         place.empty((clouds * leaves * lanes,), "int32"),
-        place.lined_up(clouds * nodes * 6 * lanes, precision),
-        place.empty((clouds * nodes * lanes,), "int32"),
+        # Nothing writes the gaps between levels, and a pickle must not hold what was there.
+        place.lined_up(clouds * nodes * 6 * lanes, precision, zeroed=True),
+        place.zeros((clouds * nodes * lanes,), "int32"),
         leaves,
         nodes,
         depth,

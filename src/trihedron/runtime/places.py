@@ -71,11 +71,12 @@ class Place:
         _check_fits_memory(shape, element)
         return np.empty(shape, element)
 
-    def lined_up(self, count: int, element: Element = "float32") -> Array:
+    def lined_up(self, count: int, element: Element = "float32", zeroed: bool = False) -> Array:
         """Return memory that starts on a cache line, so that no vector load spans two."""
+        make = self.zeros if zeroed else self.empty
         if self.gpu != HOST:
-            return self.empty((count,), element)
-        spare = self.empty((count + 16,), element)
+            return make((count,), element)
+        spare = make((count + 16,), element)
         start = -self.address(spare) % 64 // spare.itemsize
         return spare[start : start + count]
 
