@@ -65,10 +65,10 @@ import os, sys, threading, warnings
 import numpy as np
 def settings():
     return dict(os.environ), list(warnings.filters), np.geterr(), threading.active_count()
-before = settings()
+before, loaded = settings(), set(sys.modules)  # CUDA 12's bindings load `cuda` as Python starts
 from trihedron import boxes, io
 assert settings() == before
-assert not {"numba", "llvmlite", "cuda", "torch", "cupy", "jax"} & set(sys.modules)
+assert not {"numba", "llvmlite", "cuda", "torch", "cupy", "jax"} & (set(sys.modules) - loaded)
 """
     done = python("-c", script, TRIHEDRON_CACHE=tmp_path)
     assert (done.stdout, done.stderr, list(tmp_path.iterdir())) == ("", "", [])
