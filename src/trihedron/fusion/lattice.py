@@ -34,17 +34,21 @@ class Lattice:
         pose[:3, 3] += pose[:3, :3] @ (8 * np.array(self.anchor) + 0.5)
         return pose
 
-    def _eye(self, world_from_camera: Matrix) -> list[float]:
-        pose = self.world_from_volume
-        eye: list[float] = (
-            (world_from_camera[:3, 3] - pose[:3, 3]) @ pose[:3, :3] / self.voxel - 0.5
-        ).tolist()
-        return eye
+    def _camera_pose(self, world_from_camera: Matrix) -> tuple[list[float], list[float]]:
+        """Return a camera's rotation in the volume, row by row, and its position in voxels."""
+        own = self.world_from_volume
+        relative = world_from_camera[:3].copy()
+        relative[:, 3] -= own[:3, 3]
+        (a, b, c, x), (d, e, f, y), (g, h, i, z) = own[:3, :3].T.dot(relative).tolist()
+        voxel = self.voxel
+        return [a, b, c, d, e, f, g, h, i], [x / voxel - 0.5, y / voxel - 0.5, z / voxel - 0.5]
 
     def settle(self, world_from_camera: Matrix) -> None:
         """Anchor an empty volume near its first camera."""
         if self.dims is None:
-            self.anchor = tuple(1024 * round(x / 8192) for x in self._eye(world_from_camera))
+            self.anchor = tuple(
+                1024 * round(x / 8192) for x in self._camera_pose(world_from_camera)[1]
+            )
 
     def checked(self, blocks: NDArray[np.int64]) -> NDArray[np.int64]:
         """Return blocks' coordinates, or raise if they are too far from the anchor."""
@@ -56,7 +60,7 @@ class Lattice:
 
     def viewpoint(self, camera: Camera, world_from_camera: Matrix) -> list[Any]:
         """Return the fields of a `Viewpoint`."""
-        eye = self._eye(world_from_camera)
+        rows, eye = self._camera_pose(world_from_camera)
         blocks = [math.floor(x / 8) for x in eye]
         base = [block - first for block, first in zip(blocks, self.anchor, strict=True)]
         if max(map(abs, base)) > REACH - LONGEST // 8 - 4 or max(map(abs, eye)) > 2**48:
@@ -64,7 +68,6 @@ class Lattice:
                 f"world_from_camera must be within {LONGEST * self.voxel:,.0f} m of the volume, "
                 f"got a camera at {world_from_camera[:3, 3].tolist()}"
             )
-        rows = (self.world_from_volume[:3, :3].T @ world_from_camera[:3, :3]).ravel().tolist()
         shift = [x - 8 * block for x, block in zip(eye, blocks, strict=True)]
         return [*vars(camera).values(), *base, *rows, *shift]
 

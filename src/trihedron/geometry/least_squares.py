@@ -200,6 +200,8 @@ class Equations:
 
     def solve(self, seen: Matrix) -> Matrix:
         """Return the best twist in the span of some columns."""
+        if seen.shape[1] == 6:
+            return np.linalg.solve(self.hessian + _DAMPING, -self.gradient)
         hessian = seen.T @ (self.hessian + _DAMPING) @ seen
         twist: Matrix = seen @ np.linalg.solve(hessian, -self.gradient @ seen)
         return twist
