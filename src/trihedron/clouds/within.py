@@ -7,6 +7,7 @@ from ..runtime.arrays import Array, Place
 from ..runtime.kernel import kernel
 from ..runtime.lang import (
     LANES,
+    ON_CPU,
     Ints,
     Ints32,
     Precision,
@@ -17,12 +18,13 @@ from ..runtime.lang import (
     lane,
     lowest_bit,
     pack_if,
+    prefetch,
     select,
     spread,
     sqrt,
     store_if,
 )
-from .queries import Queries, ordered, queries_of
+from .queries import Queries, expect_queries, ordered, queries_of
 from .search import Rank, point_of_lane, precedes, searching
 from .tree import NONE, HeldTree, Tree, point_at, squared_distance
 
@@ -90,6 +92,7 @@ def count_near(tree: Tree, queries: Vec3, limit: float, enough: int) -> int:
 @kernel(team=True)
 def count_within(team: int, tree: Tree, queries: Queries, limit: float, counts: Ints) -> None:
     _, is_used, row, points = queries_of(queries, team)
+    expect_queries(queries, team, counts, 1)
     store_if(is_used, counts, row + 1, count_near(tree, points, limit, NONE))
 
 
@@ -129,7 +132,14 @@ def list_within(
     indices: Ints32,
 ) -> None:
     _, _, row, points = queries_of(queries, team)
-    _listing(tree, points, spread(Rank(limit, NONE)), Rows(distances, indices, offsets[row]))
+    rows = Rows(distances, indices, offsets[row])
+    expect_queries(queries, team + 1, offsets, 1)
+    if ON_CPU:
+        for k in range(2 * LANES):
+            start = from_lane(rows.ends, k >> 1) + (k & 1) * LANES
+            prefetch(distances, start)
+            prefetch(indices, start)
+    _listing(tree, points, spread(Rank(limit, NONE)), rows)
 
 
 @kernel(team=True)
