@@ -102,39 +102,36 @@ def read_table(path: Path, most_lines: int | None = None) -> Table:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
-    lines = [*re.split(r"\r\n?|\n", text), ""]
-    filled = [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
-    sample = filled[:_SAMPLE_LINES]
+    lines = [*text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), ""]
+    filled = (line for line in lines if line.strip() and not line.lstrip().startswith("#"))
+    sample = list(islice(filled, _SAMPLE_LINES))
     separator = max(_SEPARATORS, key=lambda mark: _count_numbers(sample, mark))
     if not _count_numbers(sample, separator):  # there is at most a header
         separator = next((mark for mark in _SEPARATORS if mark in text), separator)
 
     preamble: list[list[str]] = []
-    rows: list[list[str]] = []
-    numbers: list[int] = []
+    table, width, filled_width = Table(path, preamble, [], [], separator), 0, 0
+    flat: list[str] = []  # a list for each row would keep the garbage collector busy
     for number, comment, cells in _rows(path, lines, separator):
-        if rows:
-            if not comment and cells not in preamble:  # joined files repeat their header
-                rows.append(cells)
-                numbers.append(number)
-        elif comment or sum(map(is_number, cells)) < _LEAST_NUMBERS:
-            preamble = [*preamble[-_SAMPLE_LINES:], cells]
-        else:
-            rows, numbers = [cells], [number]
-
-    table = Table(path, preamble, [], numbers, separator)
-    width = len(rows[0]) if rows else 0
-    filled_width = max((k + 1 for k in range(width) if rows[0][k]), default=0)
-    for row, cells in enumerate(rows):
-        # A missing or an extra separator shifts the cells after it.
-        if any(cells[width:]) or len(cells) < filled_width:
-            raise table.error(row, f"{len(cells)} values, where line {numbers[0]} has {width}")
-        cells[width:] = []
-        cells.extend([""] * (width - len(cells)))
-    table.columns.extend(zip(*rows, strict=True))
+        if not flat:
+            if comment or sum(map(is_number, cells)) < _LEAST_NUMBERS:
+                preamble[:] = [*preamble[-_SAMPLE_LINES:], cells]
+                continue
+            width, filled_width = len(cells), max(k + 1 for k, cell in enumerate(cells) if cell)
+        elif comment or cells in preamble:  # joined files repeat their header
+            continue
+        table.lines.append(number)
+        if len(cells) != width:
+            # A missing or an extra separator shifts the cells after it.
+            if any(cells[width:]) or len(cells) < filled_width:
+                cause = f"{len(cells)} values, where line {table.lines[0]} has {width}"
+                raise table.error(-1, cause)
+            cells = (cells + [""] * width)[:width]
+        flat += cells
+    table.columns.extend(flat[k::width] for k in range(width))
     if _ends_in_totals(table):
         return Table(
-            path, preamble, [cells[:-1] for cells in table.columns], numbers[:-1], separator
+            path, preamble, [cells[:-1] for cells in table.columns], table.lines[:-1], separator
         )
     return table
 
@@ -171,7 +168,7 @@ def _rows(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, b
         )
         line = text.lstrip("#") if comment else line
         if separator == " ":
-            line = re.sub(r" (?=[\[(])", "", " ".join(line.split()))
+            line = " ".join(line.split()).replace(" [", "[").replace(" (", "(")
         cells = line.split(separator)
         if '"' in line and not comment:
             rest = (f"\n{following}" for _, following in numbered)
@@ -182,6 +179,6 @@ def _rows(path: Path, lines: list[str], separator: str) -> Iterator[tuple[int, b
                 raise ValueError(f"{path}, line {number}: {error}") from None
             if reader.line_num > 1 and number + reader.line_num > len(lines):
                 raise ValueError(f"{path}, line {number}: a quotation mark is never closed")
-        cells = [cell.strip() for cell in cells]
+        cells = list(map(str.strip, cells))
         if any(cells):
             yield number, comment, cells
