@@ -61,7 +61,7 @@ def nms(
             {
                 "box": kept.tolist(),
                 "class": classes,
-                "score": [f"{s:g}" for s in labels.scores[kept]],
+                "score": [f"{s:g}" for s in labels.scores[kept].tolist()],
             }
         )
     else:

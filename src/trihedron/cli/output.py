@@ -27,7 +27,7 @@ def print_table(columns: Mapping[str, Sequence[object] | None]) -> None:
     for title, values in columns.items():
         if values is not None:
             cells = [title, *(printable(str(value)) for value in values)]
-            lengths = list(map(cell_len, cells))
+            lengths = [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
             width = min(max(lengths), _WIDEST_COLUMN)
             padded.append(
                 [cell + " " * (width - n) for cell, n in zip(cells, lengths, strict=True)]
