@@ -38,7 +38,7 @@ from .readings import VISIBLE, Readings, pack_readings
 TILE, PATCH = 4, 8
 """In pixels, the side of the square for which a thread adds blocks, and of one that hides them."""
 
-_SPAN = 7.25
+_SIDE = 7.25
 """The side of a cube round the centres of a block's voxels, with room for rounding."""
 _COLUMNS = per_target(cpu=16 * TILE, cuda=32 * TILE)
 _SPANS = per_target(cpu=2 * 16 * TILE, cuda=2 * 32 * TILE)
@@ -183,7 +183,7 @@ def _outline(view: Viewpoint, centre: Vec3) -> tuple[float, Vec3, Vec3]:
     nearest, bounds = INFINITY, nowhere()
     for k in range(8):
         signs = Vec3(real(k & 1) - 0.5, real(k >> 1 & 1) - 0.5, real(k >> 2) - 0.5)
-        corner = add(centre, combine(view.pose.rows, scale(signs, _SPAN)))
+        corner = add(centre, combine(view.pose.rows, scale(signs, _SIDE)))
         ray = scale(corner, reciprocal(corner.z))
         nearest, bounds = min(corner.z, nearest), union(bounds, Bounds(ray, ray))
     return nearest, bounds.low, bounds.high

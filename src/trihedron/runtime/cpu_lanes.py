@@ -162,7 +162,7 @@ def store(
         call_llvm(builder, "masked.scatter", ir.VoidType(), overloads, value, *rest)
     elif mask is None:
         store_all(builder, builder.gep(pointer, [offsets]), value, align)
-    elif HAS_WORD_MASKS:  # AMD's masked stores take ten times as long as plain ones
+    elif HAS_WORD_MASKS:  # AMD's masked stores are far slower than plain ones
         is_full = builder.icmp_unsigned("==", bits_of(builder, mask), I64(2**WIDTH - 1))
         with builder.if_else(is_full) as (full, partial):
             with full:
