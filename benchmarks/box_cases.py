@@ -122,7 +122,7 @@ def hard_detections(name, n, seed):
 
 def search_cases(device, seed):
     nms = ours("nms", threshold=0.5)
-    for n in (2000, 20_000, 100_000, 1_000_000):
+    for n in (500, 2000, 20_000, 100_000, 1_000_000):
         peers = {"Detectron2": detectron2_nms} if n <= 20_000 else {}
         yield Case(f"nms, {n:,} detections", partial(workloads.detections, n, seed), nms, peers)
     for name in (
@@ -177,10 +177,27 @@ def training_step(name):
     return prepare
 
 
+def plain_step(a, b):
+    """Return the least that PyTorch itself spends on a loss and its gradient."""
+    import torch
+
+    a.requires_grad_()
+    return lambda: torch.autograd.grad((a * b).sum(), a)
+
+
+def loss_step(a, b):
+    import torch
+
+    forward = ours("iou", aligned=True)(a.requires_grad_(), b)
+    return lambda: torch.autograd.grad(forward().sum(), a)
+
+
 def training_cases(device, seed):
     def inputs(make, n):
         return make(n, 16, seed), make(n, 16, seed + 1)
 
+    pairs, peer = partial(inputs, workloads.rects, 200), {"(a * b).sum()": plain_step}
+    yield Case("iou loss and its gradient, 200 pairs", pairs, loss_step, peer, needs_torch=True)
     for label, make in (("rectangles", workloads.rects), ("upright cuboids", uprights)):
         for name in ("iou", "giou"):
             for n in (1000, 1_000_000):

@@ -50,6 +50,29 @@ def drive():
     return [scan.points for scan in io.read_scans(Path(os.environ["TRIHEDRON_DATA"], DRIVE))]
 
 
+def street_drive(seed, count=42):
+    """Return the sweeps of a 64-beam LiDAR that drives at 8 m/s between houses and parked cars."""
+    from trihedron import Mesh, boxes, pose, rays
+
+    rng, along = np.random.default_rng(seed), np.linspace(-60, 100, 64)
+    sizes = rng.uniform([3, 4, 4], [6, 9, 12], (64, 3))
+    sizes[::4], sizes[1::4] = [4.2, 1.8, 1.5], [0.4, 0.4, 6]
+    aside = np.where(np.arange(64) % 4 < 2, 4, rng.uniform(11, 18, 64)) * rng.choice([-1, 1], 64)
+    things = np.c_[along, aside, sizes[:, 2] / 2 - 1.7, sizes, rng.normal(0, 0.1, 64)]
+    corners = boxes.corners(np.r_[things, [[0, 0, -2.2, 400, 400, 1, 0]]]).reshape(-1, 3)
+    faces = np.array(
+        [[0, 1, 2, 3], [4, 5, 6, 7], *([k, (k + 1) % 4, (k + 1) % 4 + 4, k + 4] for k in range(4))]
+    )
+    triangles = faces[:, [[0, 1, 2], [0, 2, 3]]] + 8 * np.arange(65)[:, None, None, None]
+    scene = rays.Scene(Mesh(corners, triangles.reshape(-1, 3)))
+    beams = rays.spinning(np.radians(np.linspace(-24, 2, 64)), 1875).reshape(-1, 3)
+    for step in range(count):
+        placed = pose([0.8 * step, np.sin(step / 9), 0], xyzw=[0, 0, 0.07 * np.cos(step / 9), 1])
+        ranges = scene.cast(placed[:3, 3], beams @ placed[:3, :3].T, t_max=100).t
+        ranges = np.where(np.isfinite(ranges), ranges + rng.normal(0, 0.02, len(ranges)), 0)
+        yield beams * ranges[:, None]
+
+
 def odometry(*clouds_in_order):
     from trihedron import clouds
 
@@ -91,6 +114,13 @@ def cases(device, seed):
         odometry,
         {"kiss-icp": kiss_icp},
         calls=140,
+    )
+    yield Case(
+        "Odometry.step, a simulated drive of 120,000 points a scan",
+        lambda: list(street_drive(seed)),
+        odometry,
+        {"kiss-icp": kiss_icp},
+        calls=40,
     )
     for name, voxel in VOXELS.items():
         yield Case(

@@ -121,8 +121,7 @@ def tally(i, out):
 
 @pytest.mark.parametrize("element", ELEMENTS)
 def test_adding_to_an_element_loses_no_update(device, element):
-    # Narrow integers are updated by retrying, and on a GPU all the indices collide at once.
-    count = 10_003 if device.name == "cuda" and np.dtype(element).itemsize < 4 else 200_003
+    count = 200_003
     out = run(device, tally, 3 * count, np.zeros(5, element))
     np.testing.assert_array_equal(out, np.array([count] * 3 + [0, 0]).astype(element))
 

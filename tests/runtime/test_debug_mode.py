@@ -8,7 +8,7 @@ import pytest
 from trihedron import boxes
 from trihedron.runtime import lang
 from trihedron.runtime.arrays import NUMPY
-from trihedron.runtime.cpu.program import DEBUG
+from trihedron.runtime.cpu.target import DEBUG
 from trihedron.runtime.kernel import kernel
 from trihedron.runtime.lang import (
     Ints,

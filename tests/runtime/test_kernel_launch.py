@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from trihedron.runtime.arrays import NUMPY, locate
-from trihedron.runtime.cpu.program import processor
+from trihedron.runtime.cpu.target import processor
 from trihedron.runtime.kernel import kernel
 from trihedron.runtime.lang import (
     LANES,
@@ -163,8 +163,9 @@ def test_a_processor_with_neither_avx2_nor_avx512(python):
         pytest.skip("this is such a processor already")
     python(
         "-c",
-        "import sys, pytest; from trihedron.runtime.cpu import program as cpu\n"
-        "other = cpu.processor()[0], 'x86-64', '+avx,+fma'; cpu.processor = lambda: other\n"
+        "import sys, pytest; from trihedron.runtime.cpu import target as cpu\n"
+        "other = cpu.processor()[0], 'x86-64', '+avx,+fma'\n"
+        "cpu.compile_for(cpu.Processor(*other))\n"
         "sys.exit(pytest.main([sys.argv[1], '-k', 'lanes and cpu']))",
         __file__,
     )

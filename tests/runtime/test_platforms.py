@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from trihedron.runtime import arrays, install
-from trihedron.runtime.cpu.program import processor
+from trihedron.runtime.cpu.target import processor
 from trihedron.runtime.places import TorchCuda
 
 
@@ -16,8 +16,9 @@ def test_a_processor_without_fma(python):
     chosen = "cpu and (fused or (hard_families and (rectangle-rectangle or free-free)))"
     python(
         "-c",
-        "import sys, pytest; from trihedron.runtime.cpu import program as cpu\n"
-        "other = cpu.processor()[0], 'sandybridge', '+avx,-fma'; cpu.processor = lambda: other\n"
+        "import sys, pytest; from trihedron.runtime.cpu import target as cpu\n"
+        "other = cpu.processor()[0], 'sandybridge', '+avx,-fma'\n"
+        "cpu.compile_for(cpu.Processor(*other))\n"
         "from trihedron.runtime.cpu.fma import HAS_FMA; assert not HAS_FMA\n"
         f"sys.exit(pytest.main([*{files!r}, '-k', {chosen!r}]))",
     )

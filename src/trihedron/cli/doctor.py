@@ -10,7 +10,7 @@ import typer
 from .. import __version__, boxes
 from ..runtime import cache, install
 from ..runtime.arrays import place_named
-from ..runtime.cpu import program
+from ..runtime.cpu.target import processor
 from ..runtime.launch_check import AWKWARD_SHAPES, LaunchCheck
 from ..runtime.resources import thread_count
 from .output import printable
@@ -44,7 +44,7 @@ def doctor(
         if version := install.installed(package):
             _show(package, version)
 
-    healthy = _try("cpu", f"{program.processor()[1]}, {thread_count()} threads")
+    healthy = _try("cpu", f"{processor().name}, {thread_count()} threads")
     driver = install.driver_cuda()
     _show(
         "driver", f"supports CUDA {driver[0]}.{driver[1]}" if driver else "no NVIDIA driver found"

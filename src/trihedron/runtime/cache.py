@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from platformdirs import user_cache_path
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _FRONT_END = ("binding", "lang", "parameters")
-_NOT_COMPILERS = ("radix_sort", "streams", "thread_pool")
+_NOT_COMPILERS = ("levels", "program", "radix_sort", "streams", "thread_pool")
 """Kernels and host code. A kernel's own source is part of its identity."""
 
 
@@ -37,27 +37,34 @@ def is_writable() -> bool:
         return False
 
 
-def fetch(name: str, target: str, identity: Iterable[object], build: Callable[[], bytes]) -> bytes:
-    """Return the machine code that `identity` names, building it if no sound copy is stored.
+class Entry:
+    """The file for the machine code that `identity` names."""
 
-    Processes that start together each build and store the same entry. Where the folder cannot be
-    written, the code lasts only as long as the process.
-    """
-    key = hashlib.sha256(repr([_runtime_digest(target), *identity]).encode()).digest()
-    path = directory() / f"{name}-{key.hex()[:32]}.kernel"
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        checksum, code = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-        if checksum == hashlib.sha256(key + code).digest():
-            return code
-    code = build()
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, "draft")
-            draft.write_bytes(hashlib.sha256(key + code).digest() + code)
-            draft.replace(path)
-    return code
+    def __init__(self, name: str, target: str, identity: Iterable[object]) -> None:
+        self._key = hashlib.sha256(repr([_runtime_digest(target), *identity]).encode()).digest()
+        self._path = directory() / f"{name}-{self._key.hex()[:32]}.kernel"
+
+    def read(self) -> bytes | None:
+        """Return the code, or None if no sound copy is stored."""
+        with contextlib.suppress(OSError):
+            stored = self._path.read_bytes()
+            checksum, code = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
+            if checksum == hashlib.sha256(self._key + code).digest():
+                return code
+        return None
+
+    def keep(self, code: bytes) -> bytes:
+        """Store some code, and return it. Processes that start together each store the same.
+
+        Where the folder cannot be written, the code lasts only as long as the process.
+        """
+        with contextlib.suppress(OSError):
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self._path.parent) as folder:
+                draft = Path(folder, "draft")
+                draft.write_bytes(hashlib.sha256(self._key + code).digest() + code)
+                draft.replace(self._path)
+        return code
 
 
 @cache

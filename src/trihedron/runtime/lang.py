@@ -302,6 +302,11 @@ def atomic_try_replace(buffer: Buffer[Number], offset: int, old: Number, new: Nu
 
 
 @primitive
+def pause(nanoseconds: int) -> None:
+    """Let this thread of a GPU rest, for at most about a millisecond. A CPU goes straight on."""
+
+
+@primitive
 def fence() -> None:
     """Keep this thread's earlier reads and writes before its later ones, as others see them."""
 

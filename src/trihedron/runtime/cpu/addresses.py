@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model
 
 from .masks import I64, WIDTH
-from .program import DEBUG, FAULT
+from .target import DEBUG, FAULT
 
 
 class Checked(types.CPointer):

@@ -1,4 +1,4 @@
-"""Compile a kernel to an object file for this processor, through Numba."""
+"""Compile a kernel to an object file for a CPU, through Numba."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -22,7 +22,7 @@ from ..lang import Variant
 from ..programs.checked_arrays import ProgramError
 from .addresses import Pointer
 from .primitives import PRIMITIVES
-from .program import ENTRY, target_machine
+from .target import ENTRY, target_machine
 
 _OPTIONS = {
     "nopython": True,
@@ -78,7 +78,7 @@ def compile_kernel(kernel: Kernel[...], variant: Variant) -> bytes:
 
     module, machine = _link(compiled.library), target_machine()
     module.link_in(_unpacking(compiled.fndesc.llvm_func_name, signature[2:]))
-    module.data_layout = str(machine.target_data)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
     for function in module.functions:
         if function.name != ENTRY and not function.is_declaration:
             function.linkage = "internal"

@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from .program import processor
+from .target import processor
 
 _TRIPLE, _, _FEATURES = processor()
 HAS_FMA = not _TRIPLE.startswith("x86") or bool({"+fma", "+fma4"} & set(_FEATURES.split(",")))

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from ..lang import LANES, value_on
-from .program import processor
+from .target import processor
 
 WIDTH = value_on("cpu", LANES)
 I1, I8, I32, I64 = map(ir.IntType, (1, 8, 32, 64))

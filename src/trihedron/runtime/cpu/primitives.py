@@ -14,7 +14,7 @@ from .addresses import Pointer, address, with_length
 from .fma import HAS_FMA, emulate_fma
 from .lanes import Lanes, Run, chosen, common, element_of, like, load, splat, store
 from .masks import I32, I64, WIDTH, any_of, bits_of, call_llvm, picked, store_packed, truths_of
-from .program import DEBUG
+from .target import DEBUG
 
 PRIMITIVES: dict[str, Callable[..., None]] = {}
 _CACHE_LINE = 64
@@ -298,6 +298,7 @@ def _atomic_try_replace(call: _Call) -> Any:
     return builder.extract_value(outcome, 1)
 
 
+_implement("pause", _nothing)(lambda call: None)
 _implement("fence", _nothing)(lambda call: call.builder.fence("seq_cst"))
 
 

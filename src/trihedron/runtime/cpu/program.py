@@ -11,22 +11,19 @@ import struct
 import time
 from collections.abc import Iterator, Sequence
 from functools import cache
-from importlib.metadata import version
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from .. import cache as disk
 from ..arrays import NUMPY, Place
 from ..binding import is_foreign
 from ..kernel import Kernel
 from ..lang import UNUSED, Strided, Variant
 from ..resources import thread_count
+from .levels import runnable
+from .target import DEBUG, ENTRY, FAULT, build, entry_for, processor, target_machine
 from .thread_pool import ThreadPool, play_role
 
-DEBUG = os.environ.get("TRIHEDRON_DEBUG", "0") not in ("", "0")
-"""Whether kernels check every offset, and run on one thread. See `addresses.py`."""
-ENTRY, FAULT = "trihedron_entry", "trihedron_fault"
 _CHUNK_NS = 20_000
 """Work that a thread claims at a time."""
 _THREAD_NS = 40_000
@@ -47,33 +44,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-@cache
-def processor() -> tuple[str, str, str]:
-    """Return this machine's target triple, processor name and features."""
-    features = llvm.get_host_cpu_features().flatten()
-    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
-
-
-def target_machine() -> Any:
-    """Return a new LLVM description of this processor."""
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    triple, name, features = processor()
-    return llvm.Target.from_triple(triple).create_target_machine(name, features, opt=3, jit=True)
+def stored(kernel: Kernel[...], variant: Variant) -> bytes | None:
+    """Return the cache's best code that this processor can run, if it has any."""
+    return next(filter(None, (entry_for(kernel, variant, own).read() for own in runnable())), None)
 
 
 class Program:
     """A kernel as a native loop that claims chunks of indices from a shared counter."""
 
     def __init__(self, kernel: Kernel[...], variant: Variant, gpu: int) -> None:
-        def build() -> bytes:
-            from .compiler import compile_kernel
-
-            return compile_kernel(kernel, variant)
-
-        identity = [*kernel.identity(variant), processor(), DEBUG]
-        identity += [version("numba"), version("llvmlite")]
-        code = disk.fetch(kernel.name, "cpu", identity, build)
+        code = stored(kernel, variant) or build(kernel, variant, processor())
         if is_foreign(kernel.body):  # users' code may call into Numba's own support library
             importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())

@@ -19,7 +19,7 @@ from ..kernel import Kernel
 from ..lang import Variant
 from ..programs.checked_arrays import ProgramError
 from .primitives import PRIMITIVES, block_index, register_record
-from .program import block_size
+from .target import block_size
 
 _GRID = """
 def {name}(skipped, {extents}, {arguments}):
@@ -91,6 +91,8 @@ def _hide_helpers(module: Any) -> None:
 def _adopt(value: Any, variant: Variant) -> Any:
     if value == "lane_min" and variant.generation >= 8:
         return PRIMITIVES["lane_min_at_once"]
+    if value == "pause" and variant.generation >= 7:
+        return PRIMITIVES["pause_asleep"]
     if isinstance(value, str):
         return PRIMITIVES.get(
             value

@@ -463,6 +463,16 @@ def _append_if(call: _Call) -> None:
     _store_when(condition, call.operand(3, call.kinds[1].dtype), address)
 
 
+_implement("pause", _nothing)(lambda call: None)
+
+
+@_implement("pause_asleep", _nothing)
+def _sleep(call: _Call) -> None:
+    """From compute capability 7, a thread can sleep."""
+    time = call.operand(0, types.int32)
+    llvm.inline_asm(None, [time], "nanosleep.u32 $0;", "r", has_side_effects=True)
+
+
 @_implement("fence", _nothing)
 def _fence(call: _Call) -> None:
     llvm.inline_asm(None, [], "membar.gl;", "~{memory}", has_side_effects=True)

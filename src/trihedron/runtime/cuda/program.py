@@ -10,29 +10,22 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from .. import cache as disk
 from ..arrays import Place
-from ..install import driver_library, installed, missing_cuda
+from ..install import driver_library, missing_cuda
 from ..kernel import TEAMS_PER_PROCESSOR, Kernel
-from ..lang import THREADS, Variant, value_on
+from ..lang import Variant
+from .target import block_size, build, entry_for
 
 try:
     from cuda.bindings import driver
 except ImportError as error:
     raise missing_cuda("cuda-bindings") from error
 
-_BLOCK = 128
 _MAX_BLOCKS = 2**31 - 1
 _SLOT_BYTES = 8
 _CONFIG, _CONFIG_BYTES = "6I8xQ16x", 56
 """The driver's `CUlaunchConfig`: grid, block, no shared memory, stream, and no attributes."""
 _PACKING = {"int64": "q", "float32": "f4x", "float64": "d"}
-_TOOLKIT = ("nvidia-nvvm", "nvidia-nvjitlink", "nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink-cu12")
-
-
-def block_size(kernel: Kernel[...]) -> int:
-    """Return the threads in each of a kernel's blocks. A team is a block of one warp."""
-    return value_on("cuda", THREADS) if kernel.team else _BLOCK
 
 
 def _checked(status: Any, *results: Any) -> Any:
@@ -65,13 +58,6 @@ def processors(gpu: int) -> int:
     return int(_checked(*driver.cuDeviceGetAttribute(name, _checked(*driver.cuDeviceGet(gpu)))))
 
 
-@cache
-def _compiler_versions() -> list[str | None]:
-    if not installed("numba-cuda-mlir"):
-        raise missing_cuda("numba-cuda-mlir")
-    return [installed(package) for package in ("numba-cuda-mlir", *_TOOLKIT)]
-
-
 class _Arguments(threading.local):
     """A launch's grid and values, and the table of the values' addresses that the driver reads."""
 
@@ -91,15 +77,7 @@ class Program:
     def __init__(self, kernel: Kernel[...], variant: Variant, gpu: int) -> None:
         self._context, capability = _open(gpu)
         self._context_address = int(self._context)
-
-        def build() -> bytes:
-            from .compiler import compile_kernel
-
-            compiled = compile_kernel(kernel, variant, capability)
-            return compiled.symbol.encode() + b"\0" + compiled.cubin
-
-        identity = [*kernel.identity(variant), capability]
-        stored = disk.fetch(kernel.name, "cuda", [*identity, _compiler_versions()], build)
+        stored = entry_for(kernel, variant, capability).read() or build(kernel, variant, capability)
         symbol, _, cubin = stored.partition(b"\0")
         _checked(*driver.cuCtxPushCurrent(self._context))
         try:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..binding import define
-from ..lang import Ints, atomic_add, atomic_try_replace, load_fresh
+from ..lang import Ints, atomic_add, atomic_try_replace, load_fresh, pause
 
 FAULT_FIELDS = 5
 OUT_OF_RANGE, READ_ONLY = 1, 2
@@ -42,6 +42,9 @@ def report(fault: Ints, kind: int, site: int, index: int, size: int) -> None:
 # Generated helpers cannot name a primitive, so they call these.
 
 
+_LONGEST_WAIT_NS = 2**20
+
+
 def _add(data: Any, offset: int, value: Any) -> None:
     atomic_add(data, offset, value)
 
@@ -52,6 +55,15 @@ def _load(data: Any, offset: int) -> Any:
 
 def _try_replace(data: Any, offset: int, old: Any, new: Any) -> bool:
     return atomic_try_replace(data, offset, old, new)
+
+
+def _back_off(nanoseconds: int) -> int:
+    """Wait after a lost race, and return the next wait.
+
+    If a GPU's threads all retried at once, the time would grow with the square of their number.
+    """
+    pause(nanoseconds)
+    return min(2 * nanoseconds, _LONGEST_WAIT_NS)
 
 
 _NUMBER_TYPES = {
@@ -72,7 +84,7 @@ def foreign(source: str, **scope: object) -> FunctionType:
 def _generic(label: str, choose: Callable[[Any, Any], str]) -> FunctionType:
     """Return a helper whose body `choose` writes for its two arguments' types."""
     scope: dict[str, object] = {"report": report, "View": View, **_NUMBER_TYPES}
-    scope |= {"add": _add, "load": _load, "try_replace": _try_replace}
+    scope |= {"add": _add, "load": _load, "try_replace": _try_replace, "back_off": _back_off}
     helper = cache(lambda body: foreign(f"def helper(x, y):\n{body}", **scope))
 
     def generic(x: Any, y: Any) -> FunctionType:
@@ -200,10 +212,12 @@ def updater(operator: str) -> FunctionType:
             if str(element) == "uint8":
                 new = f"uint8((old {operator} {value}) != 0) if x.is_boolean != 0 else {new}"
             return (
+                "    wait = 64\n"
                 "    while True:\n"
                 f"        old = load(x.data, {cell})\n"
                 f"        if try_replace(x.data, {cell}, old, {new}):\n"
                 "            break\n"
+                "        wait = back_off(wait)\n"
             )
 
         return _writing(x, y, updated)
