@@ -5,7 +5,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from ..runtime.arrays import locate_both, precision_of, records_operators
+from ..runtime.arrays import Place, locate_both, precision_of, records_operators
 from ..runtime.torch_library import (
     define_gradient,
     define_operator,
@@ -14,7 +14,7 @@ from ..runtime.torch_library import (
 )
 from . import containment, fitting, pair_launches, pair_search, suppression
 from .kinds import QuaternionOrder
-from .pair_launches import Options, checked_pairing, plan_for
+from .pair_launches import Options, Plan, checked_pairing, plan_for
 from .shapes.common import GIOU, IOU
 
 _OPTIONS = "SymInt quantity, bool aligned, str? quaternion, bool degrees"
@@ -59,11 +59,27 @@ def _backward(
 ) -> Tensor:
     place, a, b = locate_both(("a", "b"), a, b)
     plan = plan_for(a.shape, b.shape, a.dtype, b.dtype, place.target, Options(*fields))
+    return _gradient(plan, place, side, a, b, upstream, result, iou)
+
+
+def _gradient(
+    plan: Plan,
+    place: Place,
+    side: int,
+    a: Tensor,
+    b: Tensor,
+    upstream: Tensor,
+    result: Tensor,
+    iou: Tensor,
+) -> Tensor:
     own, iou = (a, b)[side], iou if plan.quantity >= GIOU else result
-    if not result.numel():
-        return cast(Tensor, own.new_zeros(own.shape))
-    gradient = pair_launches.backward(plan, place, side, a, b, upstream, result, iou)
-    return cast(Tensor, place.export(gradient).sum_to_size(own.shape).to(own.dtype))
+    if not plan.passes:
+        return own.new_zeros(own.shape)
+    found: Tensor = place.export(
+        pair_launches.backward(plan, place, side, a, b, upstream, result, iou)
+    )
+    found = found if found.shape == own.shape else found.sum_to_size(own.shape)
+    return found if found.dtype is own.dtype else found.to(own.dtype)
 
 
 compare_operator = define_operator(
@@ -77,10 +93,10 @@ gradient_operator = define_operator(
 )
 
 
-def _gradients(ctx: Any, upstream: Tensor, function: Any) -> list[Tensor | None]:
+def _gradients(ctx: Any, upstream: Tensor) -> list[Tensor | None]:
     a, b, result, iou = ctx.saved_tensors
     return [
-        function(side, a, b, upstream, result, iou, *ctx.options) if needed else None
+        gradient_operator(side, a, b, upstream, result, iou, *ctx.options) if needed else None
         for side, needed in enumerate(ctx.needs_input_grad[:2])
     ]
 
@@ -98,7 +114,7 @@ class _Compare(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        return (*_gradients(ctx, upstream, gradient_operator), *[None] * len(ctx.options))
+        return (*_gradients(ctx, upstream), *[None] * len(ctx.options))
 
 
 class _EagerCompare(torch.autograd.Function):
@@ -106,15 +122,23 @@ class _EagerCompare(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, options: Options) -> Tensor:
-        result, iou = _forward(a, b, *options)
-        ctx.options = options
+        place, a, b = locate_both(("a", "b"), a, b)
+        plan = plan_for(a.shape, b.shape, a.dtype, b.dtype, place.target, options)
+        result, iou = map(place.export, pair_launches.forward(plan, place, a, b))
+        ctx.options, ctx.plan, ctx.place = options, plan, place
         ctx.save_for_backward(a, b, result, iou)
-        return result
+        return cast(Tensor, result)
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        traced = torch.is_grad_enabled() or records_operators(upstream, upstream)
-        return (*_gradients(ctx, upstream, gradient_operator if traced else _backward), None)
+        if torch.is_grad_enabled() or records_operators(upstream, upstream):
+            return (*_gradients(ctx, upstream), None)
+        (a, b, result, iou), (by_a, by_b, _) = ctx.saved_tensors, ctx.needs_input_grad
+        return (
+            _gradient(ctx.plan, ctx.place, 0, a, b, upstream, result, iou) if by_a else None,
+            _gradient(ctx.plan, ctx.place, 1, a, b, upstream, result, iou) if by_b else None,
+            None,
+        )
 
 
 class _Gradient(torch.autograd.Function):

@@ -46,9 +46,13 @@ class Sweep(NamedTuple):
 
 
 class Forward(NamedTuple):
-    """For each pair: the loss's derivative by its result, that result, and its IoU."""
+    """For each pair: the loss's derivative by its result, that result, and its IoU.
+
+    A `step` of 0 gives all pairs the first derivative.
+    """
 
     upstream: Reals
+    step: int
     result: Reals
     iou: Reals
 
@@ -127,7 +131,7 @@ def gradient_kernel(family: Family[Any]) -> Kernel[[Reals, Reals, Forward, Reals
         poison = broadcast(0.0)
         for k in range(walk.steps):
             cell = walk.cell + k * sweep.partner_stride
-            weight = forward.upstream[cell]
+            weight = forward.upstream[cell * forward.step]
             if not any_lane(weight != 0.0):
                 continue
             value, q = forward.result[cell], forward.iou[cell]

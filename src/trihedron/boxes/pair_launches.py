@@ -1,13 +1,14 @@
 """Launch the kernels that compare two arrays of boxes, and those of their gradients."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ..runtime.arrays import Array, Place, namespace, precision_of
-from ..runtime.lang import LANES, Precision, Target, value_on
+from ..runtime.lang import LANES, Precision, Reals, Strided, Target, value_on
 from . import kinds
 from .deferred_pairs import MAX_SPAN, finish_hulls, finish_near_cuboids
 from .kinds import QuaternionOrder
@@ -60,6 +61,8 @@ class Plan(NamedTuple):
     repeats: bool
     pairs: Pairs
     passes: tuple[_Pass, ...]
+    launches: dict[object, Callable[..., None]]
+    """The passes that have been made ready, by place and kernel."""
 
 
 def checked_pairing(a: Shape, b: Shape, options: Options) -> Pairing:
@@ -86,7 +89,7 @@ def plan_for(
     m = 0 if n == m == 1 else m
     pairs = Pairs(count, n, m, pairing.a.layout, pairing.b.layout, first_quantity)
     passes = _passes(pairing, pairs, target) if count else ()
-    return Plan(pairing, options.quantity, precision, pairing.shape, repeats, pairs, passes)
+    return Plan(pairing, options.quantity, precision, pairing.shape, repeats, pairs, passes, {})
 
 
 def _passes(pairing: Pairing, pairs: Pairs, target: Target) -> tuple[_Pass, ...]:
@@ -141,7 +144,9 @@ def forward(plan: Plan, place: Place, a: Array, b: Array) -> tuple[Array, Array]
     for kernel, grid, share, cost_ns, marker in plan.passes:
         # In main memory a look at the result is cheap, and often saves compiling a kernel.
         if marker is None or place.target == "cuda" or np.fmin.reduce(out, None) <= marker:
-            kernel.on(place, precision, grid, cost_ns=cost_ns)(a, b, out, plan.pairs, share)
+            if not (launch := plan.launches.get(key := (place, kernel))):
+                launch = plan.launches[key] = kernel.on(place, precision, grid, cost_ns=cost_ns)
+            launch(a, b, out, plan.pairs, share)
     if plan.quantity < GIOU:
         return out, out
     result = place.empty(plan.shape, precision)
@@ -167,7 +172,13 @@ def backward(
     grid, sweep = _sweep(plan.pairing, plan.quantity, place.target, side)
     chunks, pair, precision = grid[1], _prepared(plan, place, a, b), plan.precision
     out = place.empty((chunks, *full) if chunks > 1 else full, precision)
-    known = Forward._make(place.contiguous(array, precision) for array in (upstream, result, iou))
+    result, iou = place.contiguous(result, precision), place.contiguous(iou, precision)
+    # The gradient of a sum or a mean is one number, which is repeated without a copy.
+    held, strides, _ = place.layout(own := place.view(upstream))
+    if held == precision and not any(strides):
+        known = Forward(cast(Reals, Strided(own, place.address(own))), 0, result, iou)
+    else:
+        known = Forward(place.contiguous(upstream, precision), 1, result, iou)
     cost_ns = 64 * family.cost_ns * sweep.chunk_length  # four times the overlap, for 16 lanes
     launch = gradient_kernel(family).on(place, precision, grid, cost_ns=cost_ns)
     launch(pair[side], pair[1 - side], known, out, math.prod(kind.tail), math.prod(full), sweep)

@@ -102,6 +102,8 @@ def locate_both(
 
     A NumPy array joins the other in main memory and, with `move_host`, on a GPU too.
     """
+    if (own := place_of(first)) and own is place_of(second):
+        return own, first, second
     place, first = locate(names[0], first)
     other, second = locate(names[1], second)
     if place is other:
@@ -229,14 +231,12 @@ def needs_operator(a: Any, b: Any, gradients: bool = True) -> bool:
 def records_operators(a: Any, b: Any) -> bool:
     """Return whether PyTorch is tracing or transforming operators, or a tensor has no memory."""
     torch = sys.modules["torch"]
-    return bool(
-        is_tracing()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-        or _intercepts(torch, a)
-        or _intercepts(torch, b)
-    )
+    if is_tracing() or (state := torch._C)._len_torch_dispatch_stack():
+        return True
+    if state._are_functorch_transforms_active() or state._is_tracing():
+        return True
+    is_plain = type(a) is type(b) is torch.Tensor
+    return not is_plain and (_intercepts(torch, a) or _intercepts(torch, b))
 
 
 def _intercepts(torch: Any, array: Any) -> bool:

@@ -22,6 +22,7 @@ from typing import (
 )
 
 from .binding import fingerprint
+from .cuda.driver import driver_of
 from .lang import Precision, Variant
 from .launcher import make_launcher
 from .parameters import Signature
@@ -176,9 +177,7 @@ def teams_at_once(place: "Place") -> int:
     """Return how many teams are sure to fit on a device at one time."""
     if place.target == "cpu":
         return 1
-    from .cuda.program import processors
-
-    return TEAMS_PER_PROCESSOR * processors(place.gpu)
+    return TEAMS_PER_PROCESSOR * driver_of(place.gpu).processors
 
 
 def checked_shape(shape: tuple[int, ...]) -> tuple[int, ...]:

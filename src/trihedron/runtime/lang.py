@@ -13,6 +13,7 @@ the function that declares it returns. docs/kernels.md has examples.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar, cast, overload
 
 Target = Literal["cpu", "cuda"]
@@ -82,7 +83,7 @@ class Variant(NamedTuple):
     generation: int = 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Setting:
     """A constant whose value is chosen when a kernel is compiled."""
 
@@ -101,6 +102,7 @@ def per_precision(*, float32: Constant, float64: Constant) -> Constant:
     )
 
 
+@cache
 def value_on(target: Target, constant: int) -> int:
     """Return a `per_target` constant's value, for use outside a kernel."""
     return int(cast(Setting, constant).on(Variant(target, "float32")))
@@ -298,6 +300,14 @@ def atomic_try_replace(buffer: Buffer[Number], offset: int, old: Number, new: Nu
     """Write one element of any type indivisibly if it has the bits of `old`, and say if it did.
 
     It may also fail when a neighbouring element changes, so call it in a loop.
+    """
+
+
+@primitive
+def has_turn(key: int) -> bool:
+    """Return True in just one of a GPU's threads that come here together with the same key.
+
+    Threads that do not run in step, such as all of a CPU's, each get True.
     """
 
 

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 import numpy as np
 
 from .cpu.radix_sort import sort_keys, sort_with_rows, stable_order
+from .cuda.driver import driver_of
 from .install import missing_cuda
-from .lang import Strided, Target
+from .lang import UNUSED, Strided, Target
 from .resources import check_memory
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ Element: TypeAlias = Literal["float32", "float64", "int32", "int64", "uint8", "b
 HOST = -1
 """The `gpu` of arrays in main memory."""
 _UNCHECKED_ELEMENTS = 2**20
+_SMALL_COPY = 2**16
+"""The bytes that the driver takes from main memory without waiting for the device."""
 _numpy_address, _NUMPY_DATA = ctypes.c_size_t.from_address, object.__basicsize__
 """In NumPy's C interface an array's first field is its data. Reading it is 10 times as fast as
 asking for it, which is most of a small launch's time."""
@@ -107,6 +110,15 @@ class Place:
         array = self.empty(shape, element)
         array[...] = value
         return array
+
+    def clear(self, array: Array) -> Array:
+        """Fill a contiguous working array with zeros, and return it."""
+        array.fill(0)
+        return array
+
+    def first(self, array: Array, count: int) -> list[Any]:
+        """Return the first numbers of a flat working array. This waits for the device."""
+        return array[:count].tolist()  # type: ignore[no-any-return]
 
     def cumsum(self, counts: Array) -> Array:
         """Return the running sums of int64 counts along the last axis."""
@@ -238,6 +250,9 @@ class TorchCuda(Place):
             raise ValueError("this tensor is on an AMD GPU (ROCm): move it to the CPU, or use CUDA")
         self._device = torch.device("cuda", gpu)
         self._types = {name: getattr(torch, name) for name in get_args(Element)}
+        self._numpy_types = {dtype: np.dtype(name) for name, dtype in self._types.items()}
+        self._elements = {np.dtype(name): name for name in self._types}
+        self._makers: dict[str, Callable[[tuple[int, ...]], Array]] = {}
 
     def asarray(self, array: Array) -> Array:
         return self._torch.as_tensor(
@@ -247,8 +262,38 @@ class TorchCuda(Place):
     def share(self, array: Array) -> Array:
         return self._torch.from_dlpack(array)
 
+    def upload(self, array: Array) -> Array:
+        is_plain = type(array) is np.ndarray and array.dtype in self._elements
+        if not (is_plain and array.nbytes <= _SMALL_COPY):
+            return super().upload(array)
+        # PyTorch's own copy would wait for all the work that is queued.
+        source, out = array.copy(), self.empty(array.shape, self._elements[array.dtype])
+        if size := source.nbytes:
+            driver_of(self.gpu).write(
+                out.data_ptr(), Place.address(self, source), size, self.stream()
+            )
+        return out
+
     def to_numpy(self, array: Array) -> Array:
+        is_plain = type(array) is self._torch.Tensor and array.dtype in self._numpy_types
+        if is_plain and array.get_device() == self.gpu and self._is_as_stored(array):
+            return self._read(array, array.shape)
         return (array.float() if array.dtype is self._torch.bfloat16 else array).numpy(force=True)
+
+    def first(self, array: Array, count: int) -> list[Any]:
+        return self._read(array, (min(count, array.numel()),)).tolist()  # type: ignore[no-any-return]
+
+    def _is_as_stored(self, array: Array) -> bool:
+        """Return whether a tensor's memory holds its values, in order."""
+        return array.is_contiguous() and self._torch._C._has_storage(array) and not array.is_neg()
+
+    def _read(self, array: Array, shape: tuple[int, ...]) -> Array:
+        out = np.empty(shape, self._numpy_types[array.dtype])
+        if size := out.nbytes:
+            driver_of(self.gpu).read(
+                Place.address(self, out), array.data_ptr(), size, self.stream()
+            )
+        return out
 
     def view(self, array: Array) -> Array:
         return array.detach()
@@ -259,10 +304,18 @@ class TorchCuda(Place):
         return array.detach().to(self._types[element]).resolve_neg().contiguous()
 
     def empty(self, shape: tuple[int, ...], element: Element) -> Array:
-        return self._torch.empty(shape, dtype=self._types[element], device=self._device)
+        if not (make := self._makers.get(element)):  # which is faster than naming type and device
+            like = self._torch.empty(0, dtype=self._types[element], device=self._device)
+            make = self._makers[element] = like.new_empty
+        return make(shape)
 
     def zeros(self, shape: tuple[int, ...], element: Element) -> Array:
-        return self._torch.zeros(shape, dtype=self._types[element], device=self._device)
+        return self.clear(self.empty(shape, element))
+
+    def clear(self, array: Array) -> Array:
+        if size := array.nbytes:
+            driver_of(self.gpu).clear(array.data_ptr(), size, self.stream())
+        return array
 
     def full(self, shape: tuple[int, ...], element: Element, value: float) -> Array:
         return self._torch.full(shape, value, dtype=self._types[element], device=self._device)
@@ -281,7 +334,7 @@ class TorchCuda(Place):
             is_usual = type(array) is tensor and array.dtype in dtypes and array.get_device() == gpu
             if is_usual and array.is_contiguous():
                 return array.data_ptr()  # type: ignore[no-any-return]
-            return self._checked_address(array, name, element)
+            return 0 if array is UNUSED else self._checked_address(array, name, element)
 
         return read
 
@@ -289,7 +342,8 @@ class TorchCuda(Place):
         return bool(array.is_contiguous())
 
     def layout(self, array: Array) -> tuple[str, tuple[int, ...], bool]:
-        return str(array.dtype).removeprefix("torch."), array.stride(), True
+        held = "negated" if array.is_neg() else str(array.dtype).removeprefix("torch.")
+        return held, array.stride(), True
 
     def stream(self) -> int:
         # `torch.cuda.current_stream` builds an object, which takes longer than the launch.
@@ -362,6 +416,10 @@ class CuPy(Place):
     def full(self, shape: tuple[int, ...], element: Element, value: float) -> Array:
         with self.selected():
             return self._cupy.full(shape, value, element)
+
+    def clear(self, array: Array) -> Array:
+        with self.selected():
+            return super().clear(array)
 
     def cumsum(self, counts: Array) -> Array:
         with self.selected():

@@ -298,6 +298,7 @@ def _atomic_try_replace(call: _Call) -> Any:
     return builder.extract_value(outcome, 1)
 
 
+_implement("has_turn", lambda key: types.boolean)(lambda call: ir.Constant(ir.IntType(1), 1))
 _implement("pause", _nothing)(lambda call: None)
 _implement("fence", _nothing)(lambda call: call.builder.fence("seq_cst"))
 

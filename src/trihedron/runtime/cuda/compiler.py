@@ -89,14 +89,11 @@ def _hide_helpers(module: Any) -> None:
 
 @cache
 def _adopt(value: Any, variant: Variant) -> Any:
-    if value == "lane_min" and variant.generation >= 8:
-        return PRIMITIVES["lane_min_at_once"]
-    if value == "pause" and variant.generation >= 7:
-        return PRIMITIVES["pause_asleep"]
     if isinstance(value, str):
-        return PRIMITIVES.get(
-            value
-        )  # one that this target lacks is in a branch that it never takes
+        # A primitive may have a better form from some generation on. One that this target lacks
+        # is in a branch that it never takes.
+        forms = [f"{value}_from_{major}" for major in range(variant.generation, 0, -1)]
+        return next(filter(None, map(PRIMITIVES.get, [*forms, value])), None)
     if is_record(value):
         return register_record(value)
     if is_generic(value):

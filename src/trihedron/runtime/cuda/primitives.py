@@ -421,7 +421,7 @@ def _least(call: _Call) -> Any:
     return _reduce(call, arith.minsi)
 
 
-@_implement("lane_min_at_once", _promoted)
+@_implement("lane_min_from_8", _promoted)
 def _least_at_once(call: _Call) -> Any:
     """From compute capability 8, one instruction finds the least of 32-bit integers."""
     word, whole = _integer(32), _integer(call.result.bitwidth)
@@ -463,12 +463,22 @@ def _append_if(call: _Call) -> None:
     _store_when(condition, call.operand(3, call.kinds[1].dtype), address)
 
 
+# Before compute capability 7, threads can neither compare their keys nor sleep.
+_implement("has_turn", lambda key: types.boolean)(lambda call: call.constant(1))
 _implement("pause", _nothing)(lambda call: None)
 
 
-@_implement("pause_asleep", _nothing)
-def _sleep(call: _Call) -> None:
-    """From compute capability 7, a thread can sleep."""
+@_implement("has_turn_from_7", lambda key: types.boolean)
+def _has_turn(call: _Call) -> Any:
+    word, key = _integer(32), call.operand(0, types.int32)
+    text = "{ .reg .b32 here; activemask.b32 here; match.any.sync.b32 $0, $1, here; }"
+    rivals = llvm.inline_asm(word, [key], text, "=r,r", has_side_effects=True)
+    earlier = arith.andi(rivals, _ptx("mov.u32 $0, %lanemask_lt;", word, "=r"))
+    return arith.cmpi(arith.CmpIPredicate.eq, earlier, arith.constant(word, 0))
+
+
+@_implement("pause_from_7", _nothing)
+def _pause(call: _Call) -> None:
     time = call.operand(0, types.int32)
     llvm.inline_asm(None, [time], "nanosleep.u32 $0;", "r", has_side_effects=True)
 

@@ -1,11 +1,12 @@
 """Share arrays that never change between CUDA streams."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from ctypes import c_void_p
 from typing import Any
 
 from ..arrays import HOST, Place
+from .driver import driver_of
 
 
 class SharedArrays:
@@ -27,47 +28,24 @@ class SharedArrays:
                 self._mark_written()
 
     def _mark_written(self) -> None:
-        with _driver_on(self._gpu) as driver:
-            event = _checked(*driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
-            _checked(*driver.cuEventRecord(event, self._home))
-            self._events.append(event)
+        self._events.append(driver_of(self._gpu).mark(self._home))
 
     def read_on(self, place: Place) -> None:
         """Order a place's current stream after the writes. The host does not wait."""
         if self._gpu == HOST or (stream := place.stream()) == self._home:
             return
         self._streams.add(stream)
-        with _driver_on(self._gpu) as driver:
-            # A stream that is capturing a graph cannot wait for work outside the graph.
-            if not int(_checked(*driver.cuStreamIsCapturing(stream))):
-                if not self._events:
-                    self._mark_written()
-                _checked(*driver.cuStreamWaitEvent(stream, self._events[0], 0))
+        # A stream that is capturing a graph cannot wait for work outside the graph.
+        if not (driver := driver_of(self._gpu)).is_capturing(stream):
+            if not self._events:
+                self._mark_written()
+            driver.call(driver.library.cuStreamWaitEvent, c_void_p(stream), self._events[0], 0)
 
     def __del__(self) -> None:
         if (self._events or len(self._streams) > 1) and not sys.is_finalizing():
             # In a forked child the driver refuses every call, and there is nothing to wait for.
-            with suppress(RuntimeError), _driver_on(self._gpu) as driver:
+            with suppress(RuntimeError), (driver := driver_of(self._gpu)).current():
                 if len(self._streams) > 1:
-                    driver.cuCtxSynchronize()
+                    driver.library.cuCtxSynchronize()
                 for event in self._events:
-                    driver.cuEventDestroy(event)
-
-
-def _checked(status: Any, result: Any = None) -> Any:
-    if status:
-        raise RuntimeError(f"CUDA failed with {status.name}")
-    return result
-
-
-@contextmanager
-def _driver_on(gpu: int) -> Iterator[Any]:
-    from cuda.bindings import driver
-
-    from .program import _open
-
-    _checked(*driver.cuCtxPushCurrent(_open(gpu)[0]))
-    try:
-        yield driver
-    finally:
-        driver.cuCtxPopCurrent()
+                    driver.library.cuEventDestroy_v2(event)

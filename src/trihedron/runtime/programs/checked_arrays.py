@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..binding import define
-from ..lang import Ints, atomic_add, atomic_try_replace, load_fresh, pause
+from ..lang import Ints, atomic_add, atomic_try_replace, has_turn, load_fresh, pause
 
 FAULT_FIELDS = 5
 OUT_OF_RANGE, READ_ONLY = 1, 2
@@ -42,7 +42,7 @@ def report(fault: Ints, kind: int, site: int, index: int, size: int) -> None:
 # Generated helpers cannot name a primitive, so they call these.
 
 
-_LONGEST_WAIT_NS = 2**20
+_LONGEST_WAIT_NS = 2**18
 
 
 def _add(data: Any, offset: int, value: Any) -> None:
@@ -54,7 +54,8 @@ def _load(data: Any, offset: int) -> Any:
 
 
 def _try_replace(data: Any, offset: int, old: Any, new: Any) -> bool:
-    return atomic_try_replace(data, offset, old, new)
+    """Of the threads that want one element or its neighbours, only one could succeed."""
+    return atomic_try_replace(data, offset, old, new) if has_turn(offset >> 2) else False
 
 
 def _back_off(nanoseconds: int) -> int:
