@@ -11,7 +11,7 @@ from trihedron.boxes import (
     loss_kernels,
     pair_kernels,
     pair_search,
-    suppression,
+    suppression_kernels,
 )
 from trihedron.boxes.pairing import CUBOIDS, QUADRILATERALS, RECTANGLES, UPRIGHTS
 from trihedron.clouds.icp import surfaces
@@ -26,7 +26,8 @@ FACTORIES = {
     pair_kernels.aligned_kernel: FAMILIES,
     loss_kernels.gradient_kernel: FAMILIES[2:],
     box_tree.leaf_kernel: FAMILIES,
-    suppression.suppression_kernel: SEARCHES,
+    suppression_kernels.suppression_kernel: SEARCHES,
+    suppression_kernels.short_list_kernel: SEARCHES,
     pair_search.pair_search_kernel: SEARCHES,
     containment.point_search_kernel: SEARCHES,
 }

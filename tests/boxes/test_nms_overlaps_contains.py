@@ -6,6 +6,11 @@ import numpy as np
 import pytest
 
 from trihedron import boxes
+from trihedron.boxes.box_tree import build_tree
+from trihedron.boxes.kinds import RECTANGLE
+from trihedron.boxes.pairing import RECTANGLES
+from trihedron.boxes.suppression import follow_chains
+from trihedron.runtime.arrays import locate
 
 import oracle
 import workloads
@@ -81,6 +86,26 @@ def test_copies_and_chains(device, shift, period):
     b = np.tile(np.float64([0, 0, 4, 4, 0]), (100_000, 1))
     b[:, 0] = shift * np.arange(100_000)
     assert nms(device, b, -np.arange(100_000), 0.5) == list(range(0, 100_000, period))
+
+
+@pytest.mark.parametrize("count", [2, 16, 17, 31, 32, 255, 256, 257, 1025, 3072, 3073])
+def test_short_lists_of_every_size_follow_each_other(device, count):
+    for seed in range(2):  # the second call finds the first's memory
+        b, scores = (array[:count] for array in workloads.detections(max(count, 40), seed))
+        assert nms(device, b, scores, 0.3) == greedy(device, b, scores, 0.3)
+
+
+def test_the_host_finishes_what_a_stalled_launch_has_left(device):
+    b, scores = workloads.detections(900, 0)
+    ranked, groups = b[np.argsort(-scores)], np.arange(900) % 2
+    place, given = locate("b", device.put(ranked))
+    threshold = float(np.sort(device.call(boxes.iou, ranked[:1], ranked)[0])[-8])
+    tree = build_tree(place, "float32", RECTANGLES, RECTANGLE, given, 900, device.put(groups), 0)
+    flags = follow_chains(
+        place, "float32", RECTANGLE, tree, threshold, place.full((900,), "int32", 1)
+    )
+    expected = greedy(device, ranked, -np.arange(900), threshold, groups)
+    assert np.flatnonzero(device.get(flags)).tolist() == expected
 
 
 def test_many_detections_give_one_answer_in_little_memory(device):

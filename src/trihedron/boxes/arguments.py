@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from functools import lru_cache
 from numbers import Integral
 
 import numpy as np
@@ -18,6 +19,7 @@ def fraction(name: str, value: float) -> float:
     return float(value)
 
 
+@lru_cache(maxsize=4096)
 def list_kind(name: str, shape: Shape, quaternion: QuaternionOrder, other: Shape = ()) -> Kind:
     """Return the kind of a plain list of boxes, which has no batch dimensions."""
     shape = with_kind(shape, other)

@@ -78,21 +78,33 @@ def build_tree(
     """Index `count` contiguous boxes. Sorting a few costs more than it saves."""
     if count > MAX_ITEMS:
         raise ValueError(f"a search takes at most 2^29 boxes, got {count:,}")
-    tree = new_tree(place, precision, count)
-    room = tree.leaves * value_on(place.target, LANES)
-    shapes = place.empty((room * columns(family.shape).fields,), precision)
-    items, slots = place.empty((room,), "int32"), place.empty((count,), "int32")
+    built = empty_tree(place, precision, family, kind, boxes, count, groups)
     order, is_sorted = UNUSED, count > unsorted_up_to
     if is_sorted:
         stride = math.prod(kind.tail)
         order = morton_order(place, precision, boxes, count, stride, kind.dimension, groups)
-    is_grouped = groups is not None
-    built = BoxTree(tree, shapes, items, slots, or_unused(groups), is_grouped, boxes, kind.layout)
-    leaf_kernel(family).on(place, precision, (tree.leaves,), cost_ns=200.0)(
-        built, order, is_sorted, count
-    )
-    finish_tree(place, precision, tree)
+    launch = leaf_kernel(family).on(place, precision, (built.bvh.leaves,), cost_ns=200.0)
+    launch(built, order, is_sorted, count)
+    finish_tree(place, precision, built.bvh)
     return built
+
+
+def empty_tree(
+    place: Place,
+    precision: Precision,
+    family: Family[Any],
+    kind: Kind,
+    boxes: Array,
+    count: int,
+    groups: Array | None,
+) -> BoxTree:
+    """Allocate the tree of `count` contiguous boxes."""
+    tree = new_tree(place, precision, count)
+    room = tree.leaves * value_on(place.target, LANES)
+    shapes = place.empty((room * columns(family.shape).fields,), precision)
+    items, slots = place.empty((room,), "int32"), place.empty((count,), "int32")
+    is_grouped = groups is not None
+    return BoxTree(tree, shapes, items, slots, or_unused(groups), is_grouped, boxes, kind.layout)
 
 
 @cache

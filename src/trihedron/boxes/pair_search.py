@@ -1,15 +1,16 @@
 """The overlapping pairs of two large sets of boxes."""
 
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ..geometry.bounds import INFINITY
-from ..runtime.arrays import Array, locate_both, needs_operator, precision_of
+from ..runtime.arrays import Array, Place, locate_both, needs_operator, precision_of
 from ..runtime.devices import on_own_gpu
 from ..runtime.kernel import Kernel, kernel
 from ..runtime.lang import (
     LANES,
     Ints,
+    Precision,
     Reals,
     Target,
     ballot,
@@ -26,7 +27,7 @@ from ..spatial.box_tree import STACK, Extent, item_extent, next_leaf, start_sear
 from . import kinds
 from .arguments import fraction, labels, list_kind
 from .box_tree import BoxTree, build_tree, leaf_iou_function, partner_tags, size_ratio
-from .kinds import QuaternionOrder
+from .kinds import Kind, QuaternionOrder
 from .pairing import family_of, pair_up
 from .shapes.common import Family
 
@@ -118,17 +119,9 @@ def find_pairs(
         few = _UNSORTED[place.target]
         tree_a = build_tree(place, precision, family, kind_a, a, n, groups_a, few)
         tree_b = build_tree(place, precision, family, kind_b, b, m, groups_b, few)
-        find = pair_search_kernel(family, kinds.CORNERS in (kind_a, kind_b))
-        ratio = size_ratio(kind_a, kind_b, min_iou)
-
-        def search(slots: range, room: int) -> tuple[Array, Array, int]:
-            """Look up some boxes of `a`, keep the pairs that there is room for, and count all."""
-            keys, values = place.empty((room,), "int64"), place.empty((room,), precision)
-            out = _Pairs(keys, values, place.zeros((1,), "int64"), room, m)
-            launch = find.on(place, precision, (len(slots),), cost_ns=300.0)
-            launch(slots.start, slots.step, tree_a, tree_b, min_iou, ratio, out)
-            return keys, values, int(out.counter[0])
-
+        search = partial(
+            search_pairs, place, precision, (kind_a, kind_b), (tree_a, tree_b), min_iou
+        )
         if place.target == "cpu" and n * m * _BYTES_PER_PAIR > memory_limit():
             step = -(-n // SAMPLED_ROWS)
             # Counting a sample in eight parts tells whether a few long rows make up its total.
@@ -145,6 +138,24 @@ def find_pairs(
     keys = place.gather(keys, order)
     i = keys // max(m, 1)
     return place.export(i), place.export(keys - i * m), place.export(place.gather(values, order))
+
+
+def search_pairs(
+    place: Place,
+    precision: Precision,
+    pair: tuple[Kind, Kind],
+    trees: tuple[BoxTree, BoxTree],
+    min_iou: float,
+    slots: range,
+    room: int,
+) -> tuple[Array, Array, int]:
+    """Look up some slots of the first tree. Keep the pairs that there is room for, count all."""
+    keys, values = place.empty((room,), "int64"), place.empty((room,), precision)
+    out = _Pairs(keys, values, place.zeros((1,), "int64"), room, len(trees[1].slots))
+    find = pair_search_kernel(family_of(*pair), kinds.CORNERS in pair)
+    launch = find.on(place, precision, (len(slots),), cost_ns=300.0)
+    launch(slots.start, slots.step, *trees, min_iou, size_ratio(*pair, min_iou), out)
+    return keys, values, place.first(out.counter, 1)[0]
 
 
 class _Pairs(NamedTuple):

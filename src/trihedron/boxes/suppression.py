@@ -1,55 +1,56 @@
 """Greedy non-maximum suppression, in memory that grows with the number of boxes."""
 
+import math
 import operator
-from functools import cache
-from typing import Any
 
-from ..geometry.bounds import INFINITY
-from ..runtime.arrays import Array, locate, needs_operator, precision_of, quietly
+import numpy as np
+
+from ..runtime.arrays import (
+    NUMPY,
+    Array,
+    Place,
+    locate,
+    needs_operator,
+    precision_of,
+    quietly,
+    type_name,
+)
 from ..runtime.devices import on_own_gpu
-from ..runtime.kernel import Kernel, kernel
 from ..runtime.lang import (
-    LANES,
-    THREADS,
-    Ints,
-    Ints32,
-    Reals,
+    Precision,
     Target,
-    append_if,
-    ballot,
-    broadcast,
-    claim,
-    count_lanes,
-    lane,
-    load_fresh,
-    lowest_bit,
-    per_target,
-    publish_if,
-    real,
-    select,
-    shuffle,
-    sync_team,
-    team_ints32,
+    or_unused,
     value_on,
 )
-from ..runtime.records import columns
-from ..spatial.box_tree import MAX_ITEMS, STACK, Extent, item_extent, next_leaf, start_search
+from ..runtime.launcher import reused
 from . import kinds
 from .arguments import companion, fraction, labels, list_kind
-from .box_tree import BoxTree, build_tree, leaf_iou_function, partner_tags, size_ratio
-from .kinds import QuaternionOrder
+from .box_tree import BoxTree, build_tree, empty_tree, size_ratio
+from .kinds import Kind, QuaternionOrder
+from .pair_search import search_pairs
 from .pairing import family_of
-from .shapes.common import Family
+from .suppression_kernels import (
+    FLAGS,
+    RANKS_PER_TEAM,
+    STALLED,
+    TOTAL,
+    Detections,
+    Room,
+    Work,
+    drop_in_order,
+    short_list_kernel,
+    suppression_kernel,
+)
 
-# A box's state. One whose outcome depends on a single other box holds _LINKED + 2 * that box's
-# slot, plus 1 if it is kept exactly when that box is dropped.
-_OPEN, _KEPT, _DROPPED, _LINKED = 0, 2, 3, 4
-
-_RANKS_PER_TEAM = per_target(cpu=16, cuda=MAX_ITEMS)
-"""On the CPU the boxes are taken in turn, which does the least work, and a few at a time."""
 _GPU_TEAMS = 4096
-_UNSORTED: dict[Target, int] = {"cpu": 256, "cuda": 3072}
-"""Up to this many boxes, sorting them for the tree costs more than it saves."""
+_FEW: dict[Target, int] = {"cpu": 256, "cuda": 3072}
+"""Up to this many boxes, sorting them costs more than it saves, and one launch does it all."""
+_PATIENCE, _NO_LIMIT = 512, -1
+"""The polls, about a third of a millisecond, after which a wait points to a long chain of boxes."""
+_PAIRS_PER_BOX = 32
+"""With more overlaps than this, a chain has few enough links for a GPU to follow it."""
+_spare_rooms: dict[tuple[Place, Precision, Kind], tuple[Room, Array]] = {}
+"""The last short list's memory, under 2 MB. Allocating it would be a fifth of the next's time."""
 
 
 @on_own_gpu
@@ -118,133 +119,106 @@ def suppress(
 ) -> Array:
     """Check the arrays, and return all the kept indices."""
     place, b = locate("b", b)
-    precision, kind, count = precision_of("b", b.dtype), list_kind("b", b.shape, quaternion), len(b)
-    scores = companion("scores", scores, place, count)
+    precision, kind = precision_of("b", b.dtype), list_kind("b", b.shape, quaternion)
+    scores = companion("scores", scores, place, count := b.shape[0])
     groups = labels("groups", groups, place, count)
     if not count:
         return place.export(place.empty((0,), "int64"))
+    # Scores of another type could tie once they were converted.
+    is_short = count <= _FEW[place.target] and type_name(scores.dtype) in ("float32", precision)
+    choose = _suppress_few if is_short else _suppress_many
+    return place.export(
+        choose(place, precision, kind, place.contiguous(b, precision), scores, threshold, groups)
+    )
 
-    # From here on a box's index is its rank.
-    ranking = place.ranking(scores)
-    family, ranked = family_of(kind, kind), place.gather(place.contiguous(b, precision), ranking)
+
+def _suppress_few(
+    place: Place,
+    precision: Precision,
+    kind: Kind,
+    b: Array,
+    scores: Array,
+    threshold: float,
+    groups: Array | None,
+) -> Array:
+    family, count, numbers, key = (
+        family_of(kind, kind),
+        b.shape[0],
+        math.prod(kind.tail),
+        (place, precision, kind),
+    )
+    if not (memory := _spare_rooms.pop(key, None)):
+        most = _FEW[place.target]
+        ranked, own_groups = (
+            place.empty((most * numbers,), precision),
+            place.empty((most,), "int64"),
+        )
+        tree = empty_tree(place, precision, family, kind, ranked, most, own_groups)
+        memory = (
+            reused(Room(tree, place.empty((most,), "int64"))),
+            place.empty((FLAGS + 2 * most,), "int32"),
+        )
+    (room, cells), out = memory, place.empty((count,), "int64")
+    given = Detections(
+        b, numbers, place.contiguous(scores, precision), or_unused(groups), groups is not None
+    )
+    work = Work(place.clear(cells), count, threshold, size_ratio(kind, kind, threshold), _NO_LIMIT)
+    teams = 1 if place.target == "cpu" else count
+    short_list_kernel(family, kind == kinds.CORNERS).on(place, precision, (teams,))(
+        given, room, work, out
+    )
+    total = place.first(cells, TOTAL + 1)[TOTAL]
+    _spare_rooms[key] = memory
+    return out[:total]
+
+
+def _suppress_many(
+    place: Place,
+    precision: Precision,
+    kind: Kind,
+    b: Array,
+    scores: Array,
+    threshold: float,
+    groups: Array | None,
+) -> Array:
+    ranking, count, family = place.ranking(scores), b.shape[0], family_of(kind, kind)
     groups = None if groups is None else place.gather(groups, ranking)
-    few = _UNSORTED[place.target]
-    tree = build_tree(place, precision, family, kind, ranked, count, groups, few)
-    work = place.zeros((tree.bvh.leaves * value_on(place.target, LANES) + count + 1,), "int32")
+    tree = build_tree(
+        place, precision, family, kind, place.gather(b, ranking), count, groups, _FEW[place.target]
+    )
     teams = min(count, _GPU_TEAMS)
     if place.target == "cpu":
-        teams = -(-count // value_on("cpu", _RANKS_PER_TEAM))
-    decide = suppression_kernel(family, kind == kinds.CORNERS)
+        teams = -(-count // value_on("cpu", RANKS_PER_TEAM))
+    decide = suppression_kernel(family, kind == kinds.CORNERS).on(
+        place, precision, (teams,), cost_ns=1000.0
+    )
     scores, ratio = place.contiguous(scores, precision), size_ratio(kind, kind, threshold)
-    launch = decide.on(place, precision, (teams,), cost_ns=1000.0)
-    launch(tree, work, scores, ranking, threshold, ratio, count)
-    return place.export(place.compact(ranking, work[-1 - count : -1]))
-
-
-@cache
-def suppression_kernel(
-    family: Family[Any], hulls: bool
-) -> Kernel[[BoxTree, Ints32, Reals, Ints, float, float, int]]:
-    """Return the kernel whose teams take the boxes in order of rank and decide each.
-
-    A kept box drops the later boxes that it overlaps. Where teams run side by side, a box also
-    looks for earlier rivals that are still open, and waits for them. That cannot deadlock, because
-    every earlier box is already in a running team's hands.
-    """
-    leaf_iou = leaf_iou_function(family, hulls)
-    fields, _, get = columns(family.shape)
-    solid = family.solid
-
-    @kernel(team=True, serial=True)
-    def decide(
-        team: int,
-        tree: BoxTree,
-        work: Ints32,
-        scores: Reals,
-        ranking: Ints,
-        threshold: float,
-        ratio: float,
-        count: int,
-    ) -> None:
-        """Claim the next boxes by rank, and mark each as kept or dropped."""
-        # `work` holds each slot's state, then a flag for each kept rank, then the next rank.
-        stack, rivals, flags = team_ints32(STACK), team_ints32(2 * LANES), tree.bvh.leaves * LANES
-        for _ in range(_RANKS_PER_TEAM):
-            rank = claim(work, flags + count, 1)
-            if rank >= count:
-                break
-            slot = int(tree.slots[rank])
-            if shuffle(load_fresh(work, slot), 0) == _DROPPED:
-                continue
-            shape = get(tree.shapes, LANES, slot // LANES * (fields * LANES) + slot % LANES)
-            extent, score = item_extent(tree.bvh.entries, slot), scores[ranking[rank]]
-            state = _OPEN if THREADS > 1 else _KEPT
-            state = state if (score == score) & (shape.size >= 0.0) else _DROPPED
-            while state != _DROPPED:
-                kept, found = state == _KEPT, 0
-                if kept:
-                    _publish(work, slot, _KEPT)
-                    work[flags + rank] = 1
-                first, last = (real(rank), INFINITY) if kept else (0.0, real(rank))
-                tags = partner_tags(extent.tags.low.x, shape.size, ratio, first, last)
-                wanted = Extent(extent.space, tags)
-                depth = start_search(stack, tree.bvh)
-                while state != _DROPPED:
-                    leaf, hit, depth = next_leaf(tree.bvh, stack, depth, wanted, solid)
-                    if leaf < 0:
-                        break
-                    others = leaf * LANES + lane()
-                    ranks, states = tree.items[others], load_fresh(work, others)
-                    hit &= (states != _DROPPED) & (ranks > rank if kept else ranks < rank)
-                    if tree.grouped:
-                        hit &= tree.groups[ranks] == tree.groups[rank]
-                    if count_lanes(hit) == 0:
-                        continue
-                    hit &= leaf_iou(broadcast(shape), leaf, hit, tree, tree, rank) > threshold
-                    if kept:
-                        publish_if(hit, work, others, _DROPPED)
-                    elif count_lanes(hit & (states == _KEPT)) > 0:
-                        state = _DROPPED
-                    else:
-                        append_if(hit, rivals, min(found, LANES), others)
-                        found += count_lanes(hit)
-                if kept:
-                    break
-                if state == _OPEN:
-                    state = _await_rivals(work, slot, rivals, found)
-            if state == _DROPPED:
-                _publish(work, slot, _DROPPED)
-
-    return decide
-
-
-def _publish(work: Ints32, slot: int, state: int) -> None:
-    publish_if(lane() == 0, work, slot + lane(), state)
-
-
-def _await_rivals(work: Ints32, slot: int, rivals: Ints32, found: int) -> int:
-    """Wait for the better boxes that overlap a box, and return whether it is kept or dropped.
-
-    Only `LANES` of them are listed. If those are dropped and there are more, it stays `_OPEN`.
-    """
-    sync_team()
-    listed = lane() < found
-    rival = select(listed, rivals[lane()], slot)
-    while True:
-        states = load_fresh(work, rival)
-        if count_lanes(listed & (states == _KEPT)) > 0:
-            return _DROPPED
-        waiting = ballot(listed & (states != _DROPPED))
-        if waiting == 0:
-            return _KEPT if found <= LANES else _OPEN
-        if (found <= LANES) & (waiting & waiting - 1 == 0):
+    for patience in (_PATIENCE, _NO_LIMIT):
+        cells = place.zeros((FLAGS + count + len(tree.items),), "int32")
+        decide(tree, Work(cells, count, threshold, ratio, patience), scores, ranking)
+        kept = place.compact(ranking, flags := cells[FLAGS : FLAGS + count])
+        if not place.first(cells, STALLED + 1)[STALLED]:
             break
-    # One rival is left. Pointer jumping halves a chain of such boxes at each step.
-    state = _LINKED + 2 * shuffle(rival, lowest_bit(waiting)) + 1
-    _publish(work, slot, state)
-    while state >= _LINKED:
-        other = shuffle(load_fresh(work, (state - _LINKED) >> 1), 0)
-        if other != _OPEN:
-            state = other ^ (state & 1)
-            _publish(work, slot, state)
-    return state
+        if (flags := follow_chains(place, precision, kind, tree, threshold, flags)) is not None:
+            return place.compact(ranking, flags)
+    return kept
+
+
+def follow_chains(
+    place: Place, precision: Precision, kind: Kind, tree: BoxTree, threshold: float, flags: Array
+) -> Array | None:
+    """Decide the flagged boxes on the host, or return None if they overlap in too many pairs.
+
+    Where each box waits for the one before, a GPU takes a microsecond for what a CPU does in a few
+    nanoseconds. So the GPU only lists the pairs.
+    """
+    count, limit = len(flags), np.array(threshold, precision)
+    above, room = float(np.nextafter(limit, limit + 1)), _PAIRS_PER_BOX * count
+    keys, _, found = search_pairs(
+        place, precision, (kind, kind), (tree, tree), above, range(count), room
+    )
+    if found > room:
+        return None
+    pairs, flags = place.to_numpy(place.sort(keys[:found], 0)), place.to_numpy(flags)
+    drop_in_order.on(NUMPY, "float32", (found,))(pairs, count, flags)
+    return place.upload(flags)

@@ -49,11 +49,15 @@ class Tree(NamedTuple):
     nodes: int
 
 
+def tree_size(count: int, lanes: int) -> tuple[int, int]:
+    """Return the leaves, and all the nodes, of a tree for `count` items."""
+    leaves = max(1, (count + lanes - 1) // lanes)
+    return leaves, leaves + (leaves + lanes - 3) // (lanes - 1)
+
+
 def new_tree(place: Place, precision: Precision, count: int) -> Tree:
     """Allocate a tree for `count` items. Fill it with `put_leaf`, then call `finish_tree`."""
-    lanes = value_on(place.target, LANES)
-    leaves = max(1, -(-count // lanes))
-    nodes = leaves + -(-(leaves - 1) // (lanes - 1))
+    leaves, nodes = tree_size(count, lanes := value_on(place.target, LANES))
     return Tree(place.empty((nodes * lanes * _FIELDS,), precision), leaves, nodes)
 
 
@@ -69,7 +73,11 @@ def finish_tree(place: Place, precision: Precision, tree: Tree) -> None:
 @kernel(team=True)
 def bound_nodes(offset: int, tree: Tree, first: int) -> None:
     """Store the bounds of one inner node's children in its parent."""
-    _bound(tree, first + offset, node_entries(tree.entries, first + offset))
+    bound_node(tree, first + offset)
+
+
+def bound_node(tree: Tree, node: int) -> None:
+    _bound(tree, node, node_entries(tree.entries, node))
 
 
 def empty_extent() -> Extent:
