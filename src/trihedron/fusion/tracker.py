@@ -123,7 +123,8 @@ class Tracker:
         given = None if hint is None else rigid("hint", hint)
         with (grid := self.volume.grid).lock:
             last = rigid("world_from_camera", self.world_from_camera)
-            grid.settle_on(locate("depth", depth)[0])
+            if not grid.is_placed:
+                grid.settle_on(locate("depth", depth)[0])
             units_per_metre, color_camera, color_from_depth = self._options
             frame = Frame(grid.home, grid.lattice.voxel, depth, self.camera, mask, units_per_metre)
             frame.add_color(color, color_camera, color_from_depth)

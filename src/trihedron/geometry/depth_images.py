@@ -30,10 +30,10 @@ def locate_image(
     name: str, image: Array, camera: Camera, channels: tuple[tuple[int, ...], ...]
 ) -> tuple[Place, Array]:
     """Return where a camera's image lives, and the image. Masked pixels become 0."""
-    place, array = locate(name, image.filled(0) if np.ma.isMaskedArray(image) else image)
-    shapes = [(camera.height, camera.width, *tail) for tail in channels]
-    if tuple(array.shape) not in shapes:
-        raise ValueError(
-            f"{name} must have its camera's shape, {shapes[0]}, got {tuple(array.shape)}"
-        )
+    place, array = locate(name, image.filled(0) if isinstance(image, np.ma.MaskedArray) else image)
+    if (shape := tuple(array.shape))[:2] != (camera.height, camera.width) or shape[
+        2:
+    ] not in channels:
+        wanted = (camera.height, camera.width, *channels[0])
+        raise ValueError(f"{name} must have its camera's shape, {wanted}, got {shape}")
     return place, array

@@ -1,6 +1,7 @@
 """4 x 4 poses."""
 
 import math
+from itertools import chain
 
 import numpy as np
 
@@ -106,12 +107,13 @@ def _require(name: str, poses: Array, sound: Array, what: str) -> None:
 
 def rigid(name: str, value: Array) -> Array:
     """Return one pose as a float64 NumPy array with an exact rotation, or raise if it has none."""
-    given = on_host(name, value)
+    is_plain = type(value) is np.ndarray and value.dtype.char in "fd"
+    given = value if is_plain else on_host(name, value)
     if given.shape != (4, 4):
         raise ValueError(f"{name} must have shape (4, 4), got {given.shape}")
     # Plain floats are several times as fast as such small arrays.
     (a, b, c, x), (d, e, f, y), (g, h, i, z), (p, q, r, s) = rows = given.tolist()
-    if not all(math.isfinite(number) for row in rows for number in row):
+    if not all(map(math.isfinite, chain(*rows))):
         raise ValueError(f"{name} must be finite, got {rows}")
     xx, yy, zz = a * a + d * d + g * g - 1, b * b + e * e + h * h - 1, c * c + f * f + i * i - 1
     xy, yz, xz = a * b + d * e + g * h, b * c + e * f + h * i, a * c + d * f + g * i
@@ -123,7 +125,7 @@ def rigid(name: str, value: Array) -> Array:
             f"{name} must be rigid: a rotation and a translation above the row 0, 0, 0, 1, "
             f"got {rows}"
         )
-    exact = np.array([[a, b, c, x], [d, e, f, y], [g, h, i, z], [0, 0, 0, 1]])
+    exact = np.array((a, b, c, x, d, e, f, y, g, h, i, z, 0.0, 0.0, 0.0, 1.0)).reshape(4, 4)
     if worst > _FLOAT64_NOISE:
         # The nearest rotation is `rotation` times the inverse square root of `1 + error`.
         rotation, error = exact[:3, :3], np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])

@@ -22,7 +22,7 @@ class Uninterrupted:
         self._handlers: dict[int, Any] = {}
         self._waiting: list[tuple[int, Any]] = []
         self._is_holding = False
-        if threading.current_thread() is threading.main_thread():  # no other runs a handler
+        if threading.get_ident() == threading.main_thread().ident:  # no other runs a handler
             for number in _STOPPING:
                 if callable(handler := _signal.getsignal(number)):
                     self._handlers[number] = handler

@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -119,6 +119,10 @@ class Place:
     def first(self, array: Array, count: int) -> list[Any]:
         """Return the first numbers of a flat working array. This waits for the device."""
         return array[:count].tolist()  # type: ignore[no-any-return]
+
+    def first_soon(self, counters: Array, count: int) -> Callable[[], list[int]]:
+        """Like `first` for a few int64 counters, but it need not wait for later launches."""
+        return partial(self.first, counters, count)
 
     def cumsum(self, counts: Array) -> Array:
         """Return the running sums of int64 counts along the last axis."""
@@ -282,6 +286,10 @@ class TorchCuda(Place):
 
     def first(self, array: Array, count: int) -> list[Any]:
         return self._read(array, (min(count, array.numel()),)).tolist()  # type: ignore[no-any-return]
+
+    def first_soon(self, counters: Array, count: int) -> Callable[[], list[int]]:
+        wait = driver_of(self.gpu).read_soon(counters.data_ptr(), 8 * count, self.stream())
+        return lambda: memoryview(wait()).cast("q").tolist()
 
     def _is_as_stored(self, array: Array) -> bool:
         """Return whether a tensor's memory holds its values, in order."""

@@ -12,8 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.arrays import Array, Place
+from ..runtime.cuda.streams import StreamTurns
 from ..runtime.kernel import kernel
 from ..runtime.lang import Ints, Ints32, atomic_add, atomic_replace, load_fresh
+from ..runtime.launcher import reused
 
 REACH = 2**20
 """Each coordinate of a cell lies from `-REACH` to `REACH - 1`."""
@@ -114,13 +116,19 @@ class CellTable:
     def __init__(self, place: Place, limit: int) -> None:
         self.place, self.limit, self.size = place, limit, 1
         self.cells = place.zeros((1,), "int64")
+        self.turns = StreamTurns(place)
+        """All that is kept by the cells' numbers takes its turn with the table."""
+        self._table: Table | None = None
         self._resize(_FIRST_CAPACITY)
 
     def table(self) -> Table:
-        """Return the table as kernels take it."""
-        capacity = self.capacity
-        bits = (_SLOTS_PER_CELL * capacity).bit_length() - 1
-        return Table(self._keys, self._numbers, bits, self.cells, self.size, capacity)
+        """Return the table as kernels on the current stream take it."""
+        self.turns.take()
+        if self._table is None or self._table.size != self.size:
+            bits = (_SLOTS_PER_CELL * self.capacity).bit_length() - 1
+            table = Table(self._keys, self._numbers, bits, self.cells, self.size, self.capacity)
+            self._table = reused(table)
+        return self._table
 
     @property
     def nbytes(self) -> int:
@@ -128,26 +136,19 @@ class CellTable:
 
     def coordinates(self) -> NDArray[np.int64]:
         """Return cells 1 and up, in main memory."""
+        self.turns.take()
         keys = self.place.to_numpy(self.cells[1 : self.size])
         return np.stack(cell_of(keys), axis=1)
 
-    def extend(
-        self,
-        launch: Callable[[Array], None],
-        counters: int,
-        reserve: Callable[[int], None],
-        spare: int = 0,
-    ) -> list[int]:
-        """Run a launch that inserts cells, again in a larger table if need be. Return its counters.
+    def extend(self, attempt: Callable[[], list[int]], reserve: Callable[[int], None]) -> list[int]:
+        """Run launches that insert cells, again in a larger table if need be.
 
-        The launch may use `spare` more zeros after its counters.
-        `reserve` is told the new size before it counts. If anything raises, nothing has changed.
+        `attempt` runs them and returns their counters, which this returns too. `reserve` is told
+        the new size before it counts. If anything raises, nothing has changed.
         """
         try:
             while True:
-                counted = self.place.zeros((counters + spare,), "int64")
-                launch(counted)
-                found: list[int] = counted[:counters].tolist()
+                found = attempt()
                 if not found[OVERFLOWED]:
                     break
                 if self.capacity >= self.limit:
@@ -160,13 +161,24 @@ class CellTable:
         self.size += found[ADDED]
         return found
 
+    def counting(
+        self, launch: Callable[[Table, Array], None], counters: int = 2
+    ) -> Callable[[], list[int]]:
+        """Return the attempt that gives a launch the table, and some counters from 0."""
+
+        def attempt() -> list[int]:
+            launch(self.table(), counted := self.place.zeros((counters,), "int64"))
+            return self.place.first(counted, counters)
+
+        return attempt
+
     def _resize(self, capacity: int) -> None:
         place = self.place
         slots = (_SLOTS_PER_CELL * capacity,)
         keys, numbers = place.empty(slots, "int64"), place.empty(slots, "int32")
         cells = place.zeros((capacity,), "int64")
         cells[: self.size] = self.cells[: self.size]
-        self._keys, self._numbers, self.cells = keys, numbers, cells
+        self._keys, self._numbers, self.cells, self._table = keys, numbers, cells, None
         self.capacity = capacity
         self._enter_all()
 

@@ -11,7 +11,7 @@ from ...geometry.least_squares import NO_PROBE, Equations, Matrix, WeakDirection
 from ...geometry.pinhole import Pinhole, rigid_from
 from ...geometry.poses import inverse, rigid
 from ...geometry.rigid_solver import WEIGHT
-from ...runtime.lang import UNUSED, value_on
+from ...runtime.lang import value_on
 from . import icp_kernels as kernels
 from .icp_kernels import (
     CONFLICT,
@@ -26,7 +26,7 @@ from .icp_kernels import (
     Work,
 )
 from .images import Brightness, Images
-from .pyramid import Pyramid, pixels
+from .pyramid import pixels
 from .residuals import Model
 from .verdict import CLEAR, DISPUTED, WRONG, Match, grade
 
@@ -43,7 +43,6 @@ _VERDICT = (_FIXING, _FIXING._replace(kind=CONFLICT))
 _USUAL_PIXELS = 320 * 240
 """A stage's level counts halvings from an image of about this size."""
 _ALL = np.eye(6)
-_STILL = rigid_from(np.eye(4))
 _NEARLY_ALL = 0.9
 _CONTRADICTION = 2e-3
 """The share of the weight that, facing an unfixed direction, would have fixed it twice over."""
@@ -80,9 +79,7 @@ class Search:
     ) -> None:
         self.images, self.model, self.noise = images, model, noise
         self.world_from_model, self.voxel = world_from_model, images.grid.lattice.voxel
-        own = images.brightness
-        blank = Pyramid(UNUSED, images.depths.camera, 1)
-        self.colors = Colors(False, blank, _STILL, blank, _STILL)
+        own, self.colors = images.brightness, images.no_colors
         if own and reference:
             key = reference.brightness
             key_from_model = key.color_from_depth @ inverse(

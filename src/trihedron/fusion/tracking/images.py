@@ -8,12 +8,13 @@ from ...geometry.camera import Camera
 from ...geometry.least_squares import Matrix
 from ...geometry.pinhole import Pinhole, pinhole_from, rigid_from
 from ...runtime.lang import UNUSED, value_on
-from ..tsdf.counters import COUNTERS, READINGS, USED
+from ...runtime.launcher import reused
+from ..tsdf.counters import READINGS, TOTALS, USED
 from ..tsdf.depth import first_pixel
 from ..tsdf.frames import Frame
 from ..tsdf.grid import VoxelGrid
 from ..tsdf.raycast import Canvas
-from .icp_kernels import FIELDS, TEAMS
+from .icp_kernels import FIELDS, TEAMS, Colors
 from .pyramid import (
     Image,
     Pyramid,
@@ -33,7 +34,7 @@ from .residuals import Model, write_normals
 _MOST_DEPTHS, _MOST_SHADES, _MOST_RAYS, _MOST_NORMALS = 120_000, 50_000, 30_000, 8_000
 _NEAR, _MOST_USES = 0.04, 3
 """A model serves up to so many frames, within so many radians or shares of the depth."""
-_UNTURNED = rigid_from(np.eye(4)).rows
+_STILL = rigid_from(np.eye(4))
 
 
 class Brightness(NamedTuple):
@@ -49,7 +50,7 @@ class Images:
     def __init__(self, grid: VoxelGrid, camera: Camera) -> None:
         self.grid, self.place, self.camera = grid, grid.store.place, camera
         place, full = self.place, pinhole_from(camera)
-        self.depths = new_pyramid(place, at_most(full, _MOST_DEPTHS))
+        self.depths = reused(new_pyramid(place, at_most(full, _MOST_DEPTHS)))
         self.levels = images_of(self.depths)
         self.cameras = tuple(level.camera for level in self.levels)
         self.brightness: Brightness | None = None
@@ -72,6 +73,8 @@ class Images:
         """The keyframe whose brightness was last brought to the device, and that."""
         self._last: tuple[Model, Matrix] | None = None
         self._uses = 0
+        blank = Pyramid(UNUSED, self.depths.camera, 1)
+        self.no_colors = reused(Colors(False, blank, _STILL, blank, _STILL))
         self.finished = place.zeros((1,), "int32")
 
     def _halvings(self, camera: Pinhole, most_pixels: int) -> list[Image]:
@@ -84,12 +87,11 @@ class Images:
         """Make a frame's pyramids. Its rough pose matters only to a bounded volume."""
         grid, place = self.grid, self.place
         view = grid.viewpoint(frame.camera, world_from_camera)
-        counters = place.zeros((COUNTERS,), "int64")
-        depth = grid.clean(frame, view, grid.params(view), counters)
-        given = Image(depth, first_pixel(view.camera), view.camera.width, view.camera)
+        work = grid.clean(frame, view, grid.params(view))
+        given = Image(work.depth, first_pixel(view.camera), view.camera.width, view.camera)
         filter_depths(place, given, self._too_fine + self.levels)
         if grid.lattice.dims is not None:
-            counts = counters.tolist()
+            counts = place.first(work.counters, TOTALS)
             self.share_inside = counts[USED] / max(counts[READINGS], 1)
         self.brightness = None
         if picture := frame.picture:
@@ -110,7 +112,7 @@ class Images:
 
     def drawn_model(self, world_from_camera: Matrix) -> Model:
         """Return the volume as the camera would see it. This overwrites the last model."""
-        canvas = Canvas(self._drawn.values, self._rough_normals, UNUSED, False, 1.0, _UNTURNED)
+        canvas = Canvas(self._drawn.values, self._rough_normals, UNUSED, False, 1.0, _STILL.rows)
         self.grid.raycast(Camera(*self._drawn.camera), world_from_camera, canvas)
         self._last, self._uses = (self.model_of(self._drawn), world_from_camera), 1
         return self._last[0]
@@ -122,4 +124,4 @@ class Images:
         write_normals.on(place, "float32", teams_over(place, smooth.camera), cost_ns=50.0)(
             smooth, self._normals
         )
-        return Model(depth, self._normals, int(smooth.camera != depth.camera), smooth.pitch)
+        return reused(Model(depth, self._normals, int(smooth.camera != depth.camera), smooth.pitch))

@@ -19,6 +19,7 @@ from ...runtime.lang import (
     thread_reals,
     value_on,
 )
+from ...runtime.launcher import reused
 from ..tsdf.integrate import Picture
 
 _BORDER = 32
@@ -86,7 +87,7 @@ def new_pyramid(place: Place, camera: Pinhole, most_levels: int = _MOST_LEVELS) 
 
 
 def images_of(pyramid: Pyramid) -> list[Image]:
-    return [level_of(pyramid, level) for level in range(pyramid.levels)]
+    return [reused(level_of(pyramid, level)) for level in range(pyramid.levels)]
 
 
 def teams_over(place: Place, camera: Pinhole) -> tuple[int, int]:

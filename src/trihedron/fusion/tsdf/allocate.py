@@ -13,10 +13,10 @@ from ...runtime.lang import (
     Ints,
     Ints32,
     atomic_add,
-    atomic_min,
     broadcast,
     int32,
     lane,
+    per_target,
     real,
     reciprocal,
     rint,
@@ -35,9 +35,10 @@ PATCH = TILE
 
 _SIDE = 7.25
 """The side of a cube round the centres of a block's voxels, with room for rounding."""
-STRIP = 64
+STRIP = per_target(cpu=64, cuda=32)
 """The width of the strip of `TILE` rows that a team takes."""
-_SPANS = 3 * STRIP
+_SHARES = per_target(cpu=1, cuda=8)
+"""The threads that share a patch's blocks, each of which takes a trip to memory."""
 _NEARLY_HALF = 0.49
 """Rounds a range inward to whole voxels, but keeps one that float32 may have put just outside."""
 _BOX_DEPTH = 8.0
@@ -74,7 +75,7 @@ def add_blocks(
 
     After the frame's own, the counters get the greatest depth that each patch changes, negated.
     """
-    camera, top, first, spans = view.camera, row * TILE, team * STRIP, team_reals(_SPANS)
+    camera, top, first, spans = view.camera, row * TILE, team * STRIP, team_reals(3 * STRIP)
     noise = frame_noise(counters)
     for k in range(0, min(STRIP, camera.width - first), LANES):
         x, near, far = first + k + lane(), broadcast(INFINITY), broadcast(0.0)
@@ -86,15 +87,14 @@ def add_blocks(
         spans[2 * STRIP + k + lane()] = reach
     sync_team()
     last = _Box(Cell(0, 0, 0), Cell(-1, -1, -1))
-    for k in range(thread() * PATCH, min(STRIP, camera.width - first), THREADS * PATCH):
+    for k in range(thread() // _SHARES * PATCH, min(STRIP, camera.width - first), THREADS * PATCH):
         left, nearest, deepest, cleared = first + k, INFINITY, 0.0, 0.0
         for column in range(k, k + PATCH):
             nearest = min(spans[column], nearest)
             deepest = max(spans[STRIP + column], deepest)
             cleared = max(spans[2 * STRIP + column], cleared)
         patch = COUNTERS + top // PATCH * _patches(camera.width) + left // PATCH
-        if -int32(cleared + 1.0) < counters[patch]:
-            atomic_min(counters, patch, -int32(cleared + 1.0))
+        counters[patch] = -int32(cleared + 1.0)
         side = PATCH if camera.fx >= 2.0 * deepest else PATCH // 2
         for corner in range(1 if side == PATCH else 4):
             tile, low = _Tile(left + side * (corner & 1), top + side * (corner >> 1), side), nearest
@@ -153,15 +153,20 @@ def _next_depth(depth: Floats32, camera: Pinhole, tile: _Tile, beyond: float) ->
 
 
 def _add_box(table: Table, counters: Ints, base: Cell, box: _Box) -> bool:
+    """Add this thread's share of a box's blocks, and return whether the table had room."""
     low, high = box.low, box.high
-    x, y, z, has_room = low.x, low.y, low.z, True
-    while has_room & _at_most(Cell(x, y, z), high):
-        has_room = insert(table, counters, key_of(Cell(base.x + x, base.y + y, base.z + z)))
-        x += 1
-        if x > high.x:
-            x, y = low.x, y + 1
+    x, y, z, has_room = low.x + (thread() & _SHARES - 1), low.y, low.z, _at_most(low, high)
+    if not has_room:
+        return True
+    while has_room:
+        while x > high.x:
+            x, y = x - (high.x - low.x + 1), y + 1
             if y > high.y:
                 y, z = low.y, z + 1
+        if z > high.z:
+            break
+        has_room = insert(table, counters, key_of(Cell(base.x + x, base.y + y, base.z + z)))
+        x += _SHARES
     return has_room
 
 

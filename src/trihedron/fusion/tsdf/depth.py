@@ -86,18 +86,16 @@ def clean_depth(
     depths: Depths,
     view: Viewpoint,
     params: TsdfParams,
-    keeps_far: bool,
     counters: Ints,
     out: Floats32,
 ) -> None:
     """Write `CLEANED_ROWS` rows of depths in voxels, with 0 for those not to use, and count them.
 
-    With `keeps_far`, those that are too deep or too noisy are written negated.
+    Those that are too deep or too noisy are written negated.
     """
     width, readings, plausible, used = view.camera.width, 0, 0, 0
     reach, noise = noise_of(counters)
     far = min(reach, depths.far)
-    kept = far if keeps_far else INFINITY
     for y in range(team * CLEANED_ROWS, min((team + 1) * CLEANED_ROWS, view.camera.height)):
         for first in range(0, width, LANES):
             x = first + lane()
@@ -110,7 +108,7 @@ def clean_depth(
                 is_given &= depths.mask[y * width + min(x, width - 1)] != 0
             depth = select(is_given, min(given * depths.unit, _DEEPEST), 0.0)
             in_range = is_given & (depth >= depths.near) & (depth <= far)
-            cleaned = select(in_range, depth, select(depth > kept, -depth, 0.0))
+            cleaned = select(in_range, depth, select(depth > far, -depth, 0.0))
             store_if(x < width, out, first_pixel(view.camera) + y * width + x, cleaned)
             if depths.bounded:
                 point = scale(unproject(view.camera, real(x), real(y)), depth)

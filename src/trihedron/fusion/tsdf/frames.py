@@ -43,6 +43,8 @@ class Frame:
         self.depth = turned_over(self.place, self._taken(depth, source, "float32"), camera)
         self.mask: Array = None
         self.picture: Picture | None = None
+        self.is_cleaned = False
+        """Whether the volume's workspace holds it, ready to be fused at any pose."""
         if mask is not None:
             source, mask = self._image("mask", mask, camera)
             self.mask = turned_over(self.place, self._taken(mask, source, "bool"), camera)

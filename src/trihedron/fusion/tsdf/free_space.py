@@ -119,7 +119,7 @@ class FreeSpace:
     def bits(self) -> FreeBits:
         return FreeBits(self.table.table(), self.words)
 
-    def extend(self, launch: Callable[[Array], None]) -> None:
+    def extend(self, launch: Callable[[Table, Array], None]) -> None:
         """Add chunks as `CellTable.extend` does, with memory for their bits."""
 
         def reserve(size: int) -> None:
@@ -128,7 +128,7 @@ class FreeSpace:
                 larger[: len(self.words)] = self.words
                 self.words = larger
 
-        self.table.extend(launch, 2, reserve)
+        self.table.extend(self.table.counting(launch), reserve)
 
     def make_room(self, visit: Visit, farthest: float) -> None:
         """Add the chunks that a frame sees into, up to a depth. This waits for the device."""
@@ -157,7 +157,7 @@ class FreeSpace:
                 "use larger voxels or a smaller max_depth"
             )
         add, first = add_chunks.on(self.place, "float32", shape, cost_ns=25.0), Cell(*low.tolist())
-        self.extend(lambda counters: add(self.table.table(), counters, first, view, visit.counters))
+        self.extend(lambda table, counters: add(table, counters, first, view, visit.counters))
 
     def mark(self, visit: Visit) -> None:
         """Record what a frame sees through, in the chunks that `make_room` added."""
@@ -176,5 +176,5 @@ class FreeSpace:
         keys = place.contiguous(place.upload(key_of(Cell(*other.chunks.T))), "int64")
         words = place.contiguous(place.upload(other.words), "int64")
         add = insert_key.on(place, "float32", (count,), cost_ns=20.0)
-        self.extend(lambda counters: add(self.table.table(), counters, keys))
+        self.extend(lambda table, counters: add(table, counters, keys))
         merge_word.on(place, "float32", (count, WORDS), cost_ns=5.0)(self.bits(), keys, words)

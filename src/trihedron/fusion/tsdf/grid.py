@@ -13,19 +13,20 @@ from ...runtime.arrays import Array, Place, place_on
 from ...runtime.devices import Home
 from ...runtime.exclusion import Uninterrupted
 from ...runtime.kernel import Kernel
-from ...runtime.lang import Precision, or_unused, value_on
+from ...runtime.lang import Precision, or_unused
 from ...spatial.voxel_hash import enter_cell, insert_key
-from .allocate import PATCH, STRIP, add_blocks, list_visible
-from .counters import COUNTERS, PLAUSIBLE, READINGS, TOTALS, USED, VISIBLE
-from .depth import CLEANED_ROWS, DEPTH_STEPS, TILE, Readings, clean_depth, first_pixel
+from .allocate import PATCH, add_blocks, list_visible
+from .counters import PLAUSIBLE, READINGS, TOTALS, USED, VISIBLE
+from .depth import DEPTH_STEPS, Readings, clean_depth
 from .field import TsdfParams, Viewpoint
 from .frames import Frame
 from .free_space import FreeContents, add_chunks, mark_seen_through, merge_word
 from .integrate import MOST_WEIGHT, Tally, Visit, fuse_blocks, merge_block, paint_blocks
 from .lattice import LONGEST, Lattice, Matrix
-from .noise import SAMPLE_COLUMNS, SAMPLE_ROWS, Depths, measure_noise
+from .noise import Depths, measure_noise
 from .raycast import FARTHEST, Canvas, bound_depths, render_pixel, sample_point
 from .store import Contents, Store
+from .workspace import Workspace
 
 _NO_IMAGE = Camera(1, 1, 1, 1, 0, 0)
 _MOST_TEAMS, _ENOUGH_ROWS = 4096, 2**62
@@ -110,47 +111,28 @@ class VoxelGrid:
         near, far = self.min_depth / self.lattice.voxel, self.max_depth / self.lattice.voxel
         return near * (1 - _RANGE_MARGIN), min(far * (1 + _RANGE_MARGIN), LONGEST / 4)
 
-    def clean(
-        self,
-        frame: Frame,
-        view: Viewpoint,
-        params: TsdfParams,
-        counters: Array,
-        keeps_far: bool = False,
-    ) -> Array:
-        """Return a frame's usable depths in voxels, from offset `first_pixel` on, and 0 for others.
-
-        `counters` are `COUNTERS` zeros. With `keeps_far`, deep and noisy readings come negated.
-        """
-        camera, unit = view.camera, 1 / (frame.units_per_metre * self.lattice.voxel)
-        near, far = self.depth_range()
+    def clean(self, frame: Frame, view: Viewpoint, params: TsdfParams) -> Workspace:
+        """Return the workspace, with a frame's depths and its counts of pixels."""
+        store, (near, far) = self.store, self.depth_range()
+        store.table.turns.take()
+        if not (work := store.workspace) or work.pinhole != view.camera:
+            work = store.workspace = Workspace(frame.place, view.camera)
+        unit = 1 / (frame.units_per_metre * self.lattice.voxel)
         is_masked, is_bounded = frame.mask is not None, self.lattice.dims is not None
         depths = Depths(frame.depth, or_unused(frame.mask), is_masked, unit, near, far, is_bounded)
-        size = camera.height * camera.width + 2 * first_pixel(camera)
-        out = self.store.scratch("depth", (size,), "float32", camera.width)
-        measure = measure_noise.on(
-            frame.place, "float32", (SAMPLE_ROWS, SAMPLE_COLUMNS), cost_ns=15.0
-        )
-        measure(depths, camera, params.truncation, counters)
-        rows = value_on(frame.place.target, CLEANED_ROWS)
-        teams = (-(-camera.height // rows),)
-        launch = clean_depth.on(frame.place, "float32", teams, cost_ns=0.4 * rows * camera.width)
-        launch(depths, view, params, keeps_far, counters, out)
-        return out
+        work.clean(depths, view, params)
+        frame.is_cleaned = not is_bounded  # or else the count depends on the pose
+        return work
 
     def integrate(self, frame: Frame, world_from_camera: Matrix, updates: bool = True) -> int:
         """Add a frame's blocks and, if it `updates`, fuse it into them. Return its pixels used.
 
         This waits for the device, as a rule only once. If it raises, no voxel has changed.
         """
-        store, place, camera = self.store, frame.place, frame.camera
-        view = self.viewpoint(camera, world_from_camera)
-        params = self.params(view)
-        packed = store.scratch("readings", (camera.height + 2, camera.width + 2), "int32")
-        farthest = self.depth_range()[1]
+        store, place = self.store, frame.place
+        view = self.viewpoint(frame.camera, world_from_camera)
+        params, farthest = self.params(view), self.depth_range()[1]
         step = math.sqrt(farthest + _CLEARED_BEYOND * params.truncation) / DEPTH_STEPS
-        readings = Readings(packed, step)
-        strips = (-(-camera.height // TILE), -(-camera.width // STRIP))
         # A GPU is given the update before the host knows whether the new blocks fit, as they
         # nearly always do. If they do not, the update does nothing, and is repeated below.
         is_eager = place.target == "cuda" and not (
@@ -158,21 +140,28 @@ class VoxelGrid:
         )
         rows, visits = store.rows, []
 
-        def launch(counters: Array) -> None:
-            table, depth = store.table.table(), self.clean(frame, view, params, counters, True)
+        def attempt() -> list[int]:
+            work = store.workspace if frame.is_cleaned else None
+            work, frame.is_cleaned = work or self.clean(frame, view, params), False
+            table, counters, readings = (
+                store.table.table(),
+                work.counters,
+                Readings(work.readings, step),
+            )
+            work.add_blocks(table, counters, work.depth, view, params, readings)
+            counts = place.first_soon(counters, TOTALS)
             visible = store.scratch("visible", (table.capacity,), "int32")
-            add = add_blocks.on(place, "float32", strips, cost_ns=1200.0)
-            add(table, counters, depth, view, params, readings)
-            find = list_visible.on(place, "float32", (table.capacity,), cost_ns=15.0)
-            find(table, counters, view, visible)
+            list_visible.on(place, "float32", (table.capacity,), cost_ns=15.0)(
+                table, counters, view, visible
+            )
             visits.append(
                 Visit(counters, visible, min(rows, _MOST_TEAMS), rows, readings, view, params)
             )
             if is_eager and updates:
                 self._update(frame, visits[-1])
+            return counts()
 
-        spare = COUNTERS - TOTALS + -(-camera.height // PATCH) * -(-camera.width // PATCH)
-        counts = store.extend(launch, TOTALS, frame.picture is not None, spare)
+        counts = store.extend(attempt, frame.picture is not None)
         if counts[READINGS] and not counts[PLAUSIBLE] and not self.blocks:
             raise ValueError(
                 f"depth is in the wrong unit: at {frame.units_per_metre:g} units per metre, all of "
@@ -184,7 +173,8 @@ class VoxelGrid:
             store.free.mark(visits[-1])
         self.is_placed, self.readings = True, self.readings + counts[READINGS]
         if updates and not (is_eager and store.table.size <= rows):
-            self._update(frame, visits[-1]._replace(teams=counts[VISIBLE], rows=_ENOUGH_ROWS))
+            teams = counts[VISIBLE] if place.target == "cpu" else min(store.rows, _MOST_TEAMS)
+            self._update(frame, visits[-1]._replace(teams=teams, rows=_ENOUGH_ROWS))
         return counts[USED]
 
     def _update(self, frame: Frame, visit: Visit) -> None:

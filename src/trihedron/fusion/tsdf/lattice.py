@@ -41,12 +41,14 @@ class Lattice:
 
     def _camera_pose(self, world_from_camera: Matrix) -> tuple[Mat3, list[float]]:
         """Return a camera's rotation in the volume, and its position in voxels."""
-        own = self.world_from_volume
-        relative = world_from_camera[:3].copy()
-        relative[:, 3] -= own[:3, 3]
-        (a, b, c, x), (d, e, f, y), (g, h, i, z) = own[:3, :3].T.dot(relative).tolist()
-        voxel, rows = self.voxel, Mat3(Vec3(a, b, c), Vec3(d, e, f), Vec3(g, h, i))
-        return rows, [x / voxel - 0.5, y / voxel - 0.5, z / voxel - 0.5]
+        # Plain floats are several times as fast as such small arrays.
+        (a, b, c, x), (d, e, f, y), (g, h, i, z), _ = world_from_camera.tolist()
+        u, v, w, _ = self.world_from_volume.tolist()
+        x, y, z, rows, eye = x - u[3], y - v[3], z - w[3], [], []
+        for p, q, r in zip(u[:3], v, w, strict=False):
+            rows.append(Vec3(p * a + q * d + r * g, p * b + q * e + r * h, p * c + q * f + r * i))
+            eye.append((p * x + q * y + r * z) / self.voxel - 0.5)
+        return Mat3(*rows), eye
 
     def settle(self, world_from_camera: Matrix) -> None:
         """Anchor an empty volume near its first camera."""
@@ -64,16 +66,16 @@ class Lattice:
 
     def viewpoint(self, camera: Camera, world_from_camera: Matrix) -> Viewpoint:
         """Return a camera as kernels take it, about the block that it is in."""
-        rows, eye = self._camera_pose(world_from_camera)
-        blocks = [math.floor(x / 8) for x in eye]
-        base = [block - first for block, first in zip(blocks, self.anchor, strict=True)]
-        if max(map(abs, base)) > REACH - LONGEST // 8 - 4 or max(map(abs, eye)) > 2**48:
+        rows, (x, y, z) = self._camera_pose(world_from_camera)
+        i, j, k, first = math.floor(x / 8), math.floor(y / 8), math.floor(z / 8), self.anchor
+        base = Cell(i - first[0], j - first[1], k - first[2])
+        if max(map(abs, base)) > REACH - LONGEST // 8 - 4 or max(abs(x), abs(y), abs(z)) > 2**48:
             raise ValueError(
                 f"world_from_camera must be within {LONGEST * self.voxel:,.0f} m of the volume, "
                 f"got a camera at {world_from_camera[:3, 3].tolist()}"
             )
-        shift = [x - 8 * block for x, block in zip(eye, blocks, strict=True)]
-        return Viewpoint(pinhole_from(camera), Cell._make(base), Rigid(rows, Vec3._make(shift)))
+        shift = Vec3(x - 8 * i, y - 8 * j, z - 8 * k)
+        return Viewpoint(pinhole_from(camera), base, Rigid(rows, shift))
 
     def extent(self, view: Viewpoint) -> Extent:
         """Return the volume's first and last voxels, counted from a viewpoint's base."""

@@ -325,9 +325,8 @@ def fuse_scan(grid: VoxelGrid, points: Array, world_from_sensor: Matrix, carves:
     groups = (-(-len(points) // value_on(place.target, _COUNTED_TOGETHER)),)
     with Uninterrupted():
         add = add_scan_blocks.on(place, "float32", groups, cost_ns=4000.0)
-        counts = store.extend(
-            lambda counters: add(store.table.table(), counters, scan), TOTALS, False
-        )
+        attempt = store.table.counting(lambda table, counters: add(table, counters, scan), TOTALS)
+        counts = store.extend(attempt, False)
         if counts[READINGS] and not counts[PLAUSIBLE] and not grid.blocks:
             raise ValueError(
                 f"points must be in metres from the sensor, but all are far outside the range of "
@@ -335,7 +334,7 @@ def fuse_scan(grid: VoxelGrid, points: Array, world_from_sensor: Matrix, carves:
             )
         if free:
             add_chunks = add_ray_chunks.on(place, "float32", each_ray, cost_ns=200.0)
-            free.extend(lambda counters: add_chunks(free.table.table(), counters, scan))
+            free.extend(lambda table, counters: add_chunks(table, counters, scan))
         # A ray crosses at most the root of 3 faces for each voxel of its length.
         room, shape = math.ceil(2 * math.sqrt(3) * scan.params.truncation) + 5, (store.rows, VOXELS)
         reached = place.empty((room, min(len(points), _BATCH)), "int64")

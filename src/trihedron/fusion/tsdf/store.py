@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from ...runtime.arrays import NUMPY, Array, Place, moved
 from ...runtime.lang import UNUSED, or_unused
+from ...runtime.launcher import reused
 from ...runtime.places import Element
 from ...spatial.voxel_hash import Cell, CellTable, insert_key, key_of
 from .field import VOXELS, Field
 from .free_space import FreeContents, FreeSpace
 from .integrate import Blocks, merge_block
+from .workspace import Workspace
 
 MAX_BLOCKS = 2**25
 
@@ -44,19 +46,23 @@ class Store:
         """The blocks for which there is memory."""
         self.passes: Array = None
         """For a shard, how many frames saw past each voxel."""
-        self._scratch: dict[object, tuple[object, Array]] = {}
+        self.workspace: Workspace | None = None
+        """The memory for the last camera's frames."""
+        self._field: Field | None = None
+        self._scratch: dict[str, tuple[tuple[int, ...], Array]] = {}
 
-    def scratch(
-        self, use: object, shape: tuple[int, ...], element: Element, layout: object = None
-    ) -> Array:
-        """Return memory that starts as zeros, which a use keeps for one shape and layout."""
+    def scratch(self, use: str, shape: tuple[int, ...], element: Element) -> Array:
+        """Return memory that starts as zeros, which a use keeps while it asks for one shape."""
         held = self._scratch.get(use)
-        if held is None or held[0] != (shape, layout):
-            held = self._scratch[use] = (shape, layout), self.place.zeros(shape, element)
+        if held is None or held[0] != shape:
+            held = self._scratch[use] = shape, self.place.zeros(shape, element)
         return held[1]
 
     def field(self) -> Field:
-        return Field(self.table.table(), self.distances, self.weights, or_unused(self.colors))
+        table = self.table.table()
+        if self._field is None or self._field.table is not table:
+            self._field = reused(Field(table, self.distances, self.weights, or_unused(self.colors)))
+        return self._field
 
     @property
     def nbytes(self) -> int:
@@ -65,14 +71,13 @@ class Store:
         tables = self.table.nbytes + (self.free.table.nbytes if self.free else 0)
         return tables + sum(int(array.nbytes) for array in arrays if array is not None)
 
-    def extend(
-        self, launch: Callable[[Array], None], counters: int, colored: bool, spare: int = 0
-    ) -> list[int]:
+    def extend(self, attempt: Callable[[], list[int]], colored: bool) -> list[int]:
         """Add blocks as `CellTable.extend` does, with memory for their voxels."""
 
         def reserve(size: int) -> None:
             if size <= self.rows and (self.colors is not None or not colored):
                 return
+            self._field = None
             self.distances = self._grown(self.distances, size, "float32", math.nan)
             self.weights = self._grown(self.weights, size, "float32", 0)
             if self.passes is not None:
@@ -87,7 +92,7 @@ class Store:
                 if x is not None
             )
 
-        return self.table.extend(launch, counters, reserve, spare)
+        return self.table.extend(attempt, reserve)
 
     def _grown(self, rows: Array, size: int, element: Element, blank: float) -> Array:
         if size <= len(rows):
@@ -109,13 +114,10 @@ class Store:
         """Add the blocks that are absent, and return the keys of all."""
         place = self.place
         keys = place.contiguous(moved(key_of(Cell(*blocks.T)), NUMPY, place), "int64")
-
-        def launch(counters: Array) -> None:
-            insert_key.on(place, "float32", (len(keys),), cost_ns=20.0)(
-                self.table.table(), counters, keys
-            )
-
-        self.extend(launch, 2, colored)
+        add = insert_key.on(place, "float32", (len(keys),), cost_ns=20.0)
+        self.extend(
+            self.table.counting(lambda table, counters: add(table, counters, keys)), colored
+        )
         return keys
 
     def merge(self, other: Contents, source: Place, max_weight: float) -> None:

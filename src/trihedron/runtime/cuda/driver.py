@@ -15,6 +15,7 @@ from ..install import driver_library
 
 _MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76
 _NO_TIMING = 2
+_TRAY_BYTES = 4096
 
 
 class Driver:
@@ -31,6 +32,8 @@ class Driver:
             self.check(self.library.cuDeviceGetAttribute(byref(number), name, device))
         self.processors = numbers[_MULTIPROCESSORS].value
         self.capability = numbers[_MAJOR].value, numbers[_MINOR].value
+        self._trays: list[tuple[c_void_p, c_void_p]] = []
+        """Page-locked memory that is not in use, each piece with its event."""
         # This call never waits, so it need not let go of Python's lock.
         self._get_context = ctypes.PyDLL(self.library._name).cuCtxGetCurrent
 
@@ -84,6 +87,25 @@ class Driver:
         copy = self.library.cuMemcpyDtoHAsync_v2
         self.call(copy, c_void_p(goal), c_void_p(address), c_size_t(size), c_void_p(stream))
         self.call(self.library.cuStreamSynchronize, c_void_p(stream))
+
+    def read_soon(self, address: int, size: int, stream: int) -> Callable[[], bytes]:
+        """Queue a copy of up to `_TRAY_BYTES`, and return the function that waits for just that."""
+        try:
+            tray, event = held = self._trays.pop()
+        except IndexError:
+            tray, event = held = c_void_p(), self.mark(stream)
+            self.call(self.library.cuMemAllocHost_v2, byref(tray), c_size_t(_TRAY_BYTES))
+        size, queue = min(size, _TRAY_BYTES), c_void_p(stream)
+        self.call(self.library.cuMemcpyDtoHAsync_v2, tray, c_void_p(address), c_size_t(size), queue)
+        self.call(self.library.cuEventRecord, event, queue)
+
+        def wait() -> bytes:
+            self.call(self.library.cuEventSynchronize, event)
+            found = ctypes.string_at(tray, size)
+            self._trays.append(held)
+            return found
+
+        return wait
 
     def mark(self, stream: int) -> c_void_p:
         """Return a new event that follows all that a stream has queued."""

@@ -1,4 +1,4 @@
-"""Share arrays that never change between CUDA streams."""
+"""Share arrays between CUDA streams."""
 
 import sys
 from contextlib import suppress
@@ -49,3 +49,19 @@ class SharedArrays:
                     driver.library.cuCtxSynchronize()
                 for event in self._events:
                     driver.library.cuEventDestroy_v2(event)
+
+
+class StreamTurns:
+    """Lets CUDA streams take turns at arrays that change, and that kernels may still be using."""
+
+    def __init__(self, place: Place) -> None:
+        self._place, self._stream = place, place.gpu != HOST and place.stream()
+
+    def take(self) -> None:
+        """Wait for the device, if the arrays were last used on another stream than the current."""
+        if self._place.gpu == HOST or (stream := self._place.stream()) == self._stream:
+            return
+        # A stream that is capturing a graph runs nothing yet, and may not wait.
+        if not (driver := driver_of(self._place.gpu)).is_capturing(stream):
+            driver.call(driver.library.cuCtxSynchronize)
+            self._stream = stream
