@@ -8,6 +8,7 @@ import numpy as np
 from ...geometry.least_squares import NO_PROBE, Equations, Matrix, WeakDirections, surface_equations
 from ...runtime.arrays import Array
 from ...runtime.compat import StrEnum
+from ...runtime.launcher import reused
 from ...spatial.point_tree.tree import NONE
 from . import stepping, verdict
 from .kernels import PLANE, POINT, Pairing, pair_points, sum_errors
@@ -184,7 +185,9 @@ class Level:
         place, precision = self.place, self.precision
         pairing, state = self._pairing(poses)
         stiffness = _DAMPING if held is None else _DAMPING + _RIGID * held @ held.T
-        schedule = stepping.Schedule(self.unit, pairing.cauchy_scale, place.upload(stiffness))
+        schedule = reused(
+            stepping.Schedule(self.unit, pairing.cauchy_scale, place.upload(stiffness))
+        )
         shape, split = (len(poses), pairing.teams), split_for(place, self._leaves * len(poses))
         sums = place.empty((*shape, FIELDS), "float32")
         pair = pair_points.on(place, precision, (len(poses), self._leaves << split), cost_ns=2e3)
@@ -237,7 +240,7 @@ class Level:
             cauchy_scale=tightest,
             remote=self.remote / self.unit,
         )
-        return pairing, state
+        return reused(pairing), state
 
     def _sum_agreement(self, pairing: Pairing, out: Array) -> None:
         place, precision, count = self.place, self.precision, len(pairing.state)

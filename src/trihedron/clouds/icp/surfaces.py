@@ -27,6 +27,7 @@ from ...runtime.lang import (
     thread_reals,
     value_on,
 )
+from ...runtime.launcher import reused
 from ...spatial.point_tree.search import Rank
 from ...spatial.point_tree.top_k import Scratch, finder, list_launches, offset_of, room_for
 from ...spatial.point_tree.tree import NONE, Tree, point_at
@@ -97,7 +98,7 @@ def fitted_surface(
     place: Place, precision: Precision, tree: Tree, k: int, axis: Vec3 = NO_AXIS
 ) -> Surface:
     """Return a tree's surface, with patches of `k` points."""
-    surface = Surface(tree, place.empty((_FIELDS * len(tree.indices),), precision), axis)
+    surface = reused(Surface(tree, place.empty((_FIELDS * len(tree.indices),), precision), axis))
     split = split_for(place, tree.leaves)
     for launch, scratch in list_launches(patch_kernel, place, precision, tree.leaves << split, k):
         launch(surface, split, k, scratch)

@@ -28,7 +28,7 @@ def voxel_tree(points: Points, voxel: float) -> tuple[Tree, int] | None:
     launch = write_curve_voxel.on(place, precision, (count,), cost_ns=60.0)
     launch(array, 1 / voxel, bits, keys, is_outside)
     groups = grouped(points, keys)[0]
-    if place.to_numpy(is_outside)[0]:
+    if place.first(is_outside, 1)[0]:
         return None
     centroids: Array = means(place, groups, array)
     return build(place, precision, centroids[None], are_in_order=True), len(centroids)

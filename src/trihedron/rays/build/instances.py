@@ -28,7 +28,6 @@ from ...runtime.lang import (
     ROUNDING,
     Floats32,
     Floats64,
-    Ints,
     Ints32,
     in_float64,
     select,
@@ -81,16 +80,14 @@ class Instances:
         self.table = self._put(np.stack([meshes.roots[mesh], starts[mesh], mesh], 1), "int32")
 
         # Each instance is an item of the tree of all, and of its group's if there are groups.
-        numbers = np.arange(self.count)
         segments = np.concatenate([0 * group, group + 2]) if self.groups else 0 * group
-        self._instance_of_item = self._put(np.tile(numbers, 2) if self.groups else numbers, "int64")
         self._segments, self._filled = self._put(segments, "int64"), np.unique(segments)
         self._refits_left = 0
         self._place_all(meshes, poses)
         self._refits_left = 0  # poses are often placeholders until the first update
 
     def _put(self, array: Array, element: Element) -> Array:
-        return self.place.contiguous(self.place.upload(array), element)
+        return self.place.upload(np.ascontiguousarray(array, element))
 
     def moved(self, meshes: Meshes, poses: Array) -> "Instances":
         """Return these instances at other poses, or of the same meshes with other vertices."""
@@ -107,27 +104,29 @@ class Instances:
         place_top.on(place, "float32", (3,))(self.placements, self.count)
 
         def bounds(room: int) -> Array:
-            out, bvh, owners = place.empty((room, 6), "float32"), meshes.bvh, self._instance_of_item
+            out, bvh = place.empty((room, 6), "float32"), meshes.bvh
             launch = bound_instance.on(place, "float32", (items,), cost_ns=40.0)
-            launch(bvh.nodes, bvh.items, meshes.surface, self.table, self.placements, owners, out)
+            launch(
+                bvh.nodes, bvh.items, meshes.surface, self.table, self.placements, self.count, out
+            )
             return out
 
         if self._refits_left == 0:
             segments = self._segments if self.groups else None
             self.bvh = build_bvh(place, bounds(2 * items), items, segments, len(self._filled), 1, 1)
             roots = np.full(2 + self.groups, NOTHING)
-            roots[self._filled] = place.to_numpy(self.bvh.roots)
+            roots[self._filled] = self.bvh.roots
             roots[1] = roots[1] if self.groups else roots[0]
             self.roots = self._put(roots, "int32")
-            self.items = place.contiguous(
-                place.gather(self._instance_of_item, place.contiguous(self.bvh.items, "int64")),
-                "int32",
-            )
+            self.items = self.bvh.items
+            if self.groups:  # whose items follow those of the tree of all
+                self.items = self.items % self.count
             self._refits_left = _REFITS
         else:
             self.bvh = replace(self.bvh, nodes=place.lined_up(len(self.bvh.nodes)))
         self._refits_left -= 1
-        refit(place, self.bvh, bounds(items))
+        if self.bvh.levels[-1]:
+            refit(place, self.bvh, bounds(items))
 
 
 @kernel()
@@ -204,11 +203,11 @@ def bound_instance(
     surface: Surface,
     table: Ints32,
     placements: Floats32,
-    instances: Ints,
+    count: int,
     out: Floats32,
 ) -> None:
     """Bound an instance about the trees' origin."""
-    instance = instances[item]
+    instance = item % count
     root, own, cell = int(table[3 * instance]), nowhere(), placement_of(instance)
     if root >= 0:
         own = node_bounds(nodes, root)

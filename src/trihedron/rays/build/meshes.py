@@ -60,8 +60,8 @@ class Meshes:
             place, self._bounds(2 * self.count), self.count, segments, len(filled), *sizes
         )
         self.roots = np.full(len(meshes), NOTHING, np.int32)
-        self.roots[filled] = place.to_numpy(self.bvh.roots)
-        self.starts = place.contiguous(place.upload(np.array(self.triangle_starts)), "int64")
+        self.roots[filled] = self.bvh.roots
+        self.starts = place.upload(np.array(self.triangle_starts, np.int64))
         self._refit()
 
     def with_vertices(self, number: int, vertices: Array) -> "Meshes":
@@ -109,7 +109,7 @@ class Meshes:
     def _refit(self) -> None:
         """Fill in the trees' nodes, and make their copies of the triangles."""
         place, slots, pack = self.place, len(self.bvh.items), self.bvh.pack
-        self.origins_on_device = place.contiguous(place.upload(self.origins), "float64")
+        self.origins_on_device = place.upload(self.origins)
         self.corners = place.lined_up(slots * value_on(place.target, PACK_FIELDS))
         self.leaf_bounds = place.empty((slots // pack * (pack > 1), 6), "float32")
         bounds = self._bounds(self.count)

@@ -6,6 +6,7 @@ update makes a new one, so neither threads nor an interrupt can show a query hal
 
 from ...runtime.arrays import Array, Place
 from ...runtime.cuda.streams import SharedArrays
+from ...runtime.launcher import reused
 from ..inside.cavities import mark_cavities
 from ..inside.parts import find_parts
 from ..inside.sheets import drop_sheets
@@ -47,7 +48,7 @@ class Snapshot:
         self.tracked: dict[int, Array] = {
             key: array for key, array in latest.items() if getattr(array, "requires_grad", False)
         }
-        self._data = SceneData(
+        data = SceneData(
             nodes=meshes.bvh.nodes,
             node_links=meshes.bvh.node_links,
             corners=meshes.corners,
@@ -61,6 +62,7 @@ class Snapshot:
             placements=instances.placements,
             instances=instances.table,
         )
+        self._data = reused(data)
         # Made on first use, and kept while only the poses change.
         self._interiors: list[tuple[Interior, SharedArrays]] = (
             earlier._interiors if earlier and earlier.meshes is meshes else []

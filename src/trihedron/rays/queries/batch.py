@@ -22,6 +22,7 @@ from ...runtime.arrays import (
 )
 from ...runtime.devices import Home
 from ...runtime.lang import LANES, UNUSED, Precision, value_on
+from ...runtime.launcher import reused
 from ...runtime.places import Element
 from ...spatial.morton import morton_order
 from ..build.layout import EVERY_GROUP
@@ -36,8 +37,8 @@ _LEAST_SORTED = 2**17
 _LABELS = {"group": EVERY_GROUP, "ignore": -1}
 _FLOAT32_INFINITE = 3e38
 """A limit beyond this counts as infinite, since a launch cannot pack it as a float32."""
-_UNLIMITED = Limits(Lengths(UNUSED, False, 0.0), Lengths(UNUSED, False, math.inf))
-_ALL_SEEN = Sights(Labels(UNUSED, False, EVERY_GROUP), Labels(UNUSED, False, -1))
+_UNLIMITED = reused(Limits(Lengths(UNUSED, False, 0.0), Lengths(UNUSED, False, math.inf)))
+_ALL_SEEN = reused(Sights(Labels(UNUSED, False, EVERY_GROUP), Labels(UNUSED, False, -1)))
 _precision_of = cache(precision_of)  # NumPy takes as long to name a type as a small launch takes
 
 

@@ -6,24 +6,33 @@ below zero for a leaf: a run of slots, each of which names an item.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 from ...geometry.bounds import INFINITY, Bounds, half_area, nowhere, read_bounds, union
 from ...geometry.vectors import Vec3, absolute, add, highest, largest, madd, scale, sub
 from ...runtime.arrays import Array, Place
 from ...runtime.kernel import kernel
 from ...runtime.lang import (
+    LANES,
     ROUNDING,
+    THREADS,
     TINY,
+    UNUSED,
     Floats32,
     Ints,
     Ints32,
     atomic_add,
     per_target,
+    thread,
     thread_ints32,
     value_on,
 )
+from ...runtime.launcher import reused
+from ...runtime.turns import PROGRESS, await_turns, end_turn, take_turn
 from .ploc import BinaryTree, cluster, root_of
 
 WIDTH = per_target(cpu=16, cuda=4)
@@ -38,25 +47,31 @@ PAD_ROUNDINGS = 16
 """Absorbs the roundings, each relative to the largest coordinate, of a box or a triangle test."""
 _BOX_ROUNDINGS = 4
 """Absorbs the roundings in turning two corners into a centre and half sides, and back."""
-_LEVELS_PER_WAIT = 8
+_LEVELS_PER_WAIT = 10
 """Waiting for a GPU takes longer than a level does, so this many run on a bound of their size."""
 _MOST_LEAF_ITEMS = 16
+_FEW_NODES = 128
+"""For up to so many nodes a CPU, like a GPU, is faster with one launch than one for each level."""
 _SLOTS, _OVERFLOW, _LEVELS = range(3)
 """The counters of a growing tree. From `_LEVELS` on, they are each level's nodes."""
 
 
 @dataclass(frozen=True)
 class Bvh:
-    """One tree for each segment. Each level's nodes start at an entry of `levels`."""
+    """One tree for each segment. Each level's nodes start at an entry of `levels`.
+
+    `roots` is in main memory, and `level_starts` is `levels` on the device.
+    """
 
     nodes: Array
     links: Array
     items: Array
     roots: Array
     levels: list[int]
+    level_starts: Array
     pack: int
 
-    @property
+    @cached_property
     def node_links(self) -> Array:
         """Return the memory of `nodes` as integers, to read the rows of links."""
         return self.nodes.view(self.links.dtype)
@@ -79,22 +94,29 @@ def build_bvh(
     if count > MAX_ITEMS:
         raise ValueError(f"a tree holds at most 2^27 items, got {count:,}")
     width = value_on(place.target, WIDTH)
+    if count == 1:  # such as the one instance of most scenes: a leaf with no node above it
+        items, links = (
+            place.upload(-np.arange(pack, dtype=np.int32).clip(0, 1)),
+            place.empty((0, width), "int32"),
+        )
+        return Bvh(place.lined_up(0), links, items, np.array([_leaf_link(0, 1)]), [0], UNUSED, pack)
     for balanced in (False, True):
         tree, clusters = cluster(place, bounds, count, segments, trees, leaf_size, balanced)
         totals, roots = place.zeros((1,), "int64"), place.empty((trees,), "int32")
         count_leaves.on(place, "float32", (trees,))(tree, clusters, totals)
-        leaves = int(totals[0])
+        (leaves,) = place.first(totals, 1)
         links, tasks = place.empty((leaves, width), "int32"), place.empty((leaves, 2), "int32")
         items = place.empty((count if pack == 1 else leaves * pack,), "int32")
         counters = place.zeros(
             (_LEVELS + value_on(place.target, STACK) + 2 * _LEVELS_PER_WAIT,), "int64"
         )
-        growth = _Growth(links, tasks, items, counters, pack)
+        growth = reused(_Growth(links, tasks, items, counters, pack))
         link_roots.on(place, "float32", (trees,))(tree, growth, clusters, roots)
         if (levels := _widen_all(place, tree, growth, trees, leaves)) is not None:
             nodes = place.lined_up(levels[-1] * NODE_FIELDS * width)
+            starts = place.upload(np.array(levels, np.int64))
             return Bvh(
-                nodes, place.gather(links, place.arange(levels[-1])), items, roots, levels, pack
+                nodes, links[: levels[-1]], items, place.to_numpy(roots), levels, starts, pack
             )
     raise AssertionError("a balanced tree is shallow")
 
@@ -109,7 +131,7 @@ def _widen_all(
         for _ in range(1 if place.target == "cpu" else _LEVELS_PER_WAIT):
             widen.on(place, "float32", (most,), cost_ns=100.0 * width)(tree, growth, level)
             level, most = level + 1, min(most * width, leaves)
-        _, is_too_deep, *sizes = growth.counters[: _LEVELS + level + 1].tolist()
+        _, is_too_deep, *sizes = place.first(growth.counters, _LEVELS + level + 1)
         if is_too_deep:
             return None
         most = sizes[level]
@@ -122,10 +144,23 @@ def refit(place: Place, bvh: Bvh, bounds: Array) -> None:
     See Wald, Boulos and Shirley, "Ray tracing deformable scenes using dynamic bounding volume
     hierarchies", 2007.
     """
-    width, node_links = value_on(place.target, WIDTH), bvh.node_links
-    for start, stop in reversed(list(pairwise(bvh.levels))):
-        launch = bound_child.on(place, "float32", ((stop - start) * width,), cost_ns=30.0)
-        launch(bvh.nodes, node_links, bvh.links, bvh.items, bounds, bvh.pack, start * width)
+    width, levels = value_on(place.target, WIDTH), bvh.levels
+    tree = _Refit(bvh.nodes, bvh.node_links, bvh.links, bvh.items, bounds, bvh.pack)
+    if place.target == "cuda" or levels[-1] <= _FEW_NODES:
+        lanes, progress = value_on(place.target, LANES), place.zeros((PROGRESS,), "int32")
+        turns = sum(-(-(stop - start) * width // lanes) for start, stop in pairwise(levels))
+        bound_levels.on(place, "float32", (turns,))(
+            tree, bvh.level_starts, len(levels) - 1, progress
+        )
+        return
+    for start, stop in reversed(list(pairwise(levels))):
+        bound_child.on(place, "float32", ((stop - start) * width,), cost_ns=30.0)(
+            tree, start * width
+        )
+
+
+def _leaf_link(first: int, packs: int) -> int:
+    return -1 - (4 * first + packs - 1)
 
 
 def leaf_packs(link: int) -> tuple[int, int]:
@@ -276,28 +311,49 @@ def _link(
             depth += 2
     for spare in range(slot, (first + packs) * growth.pack):
         growth.items[spare] = -1
-    return -1 - (4 * first + packs - 1)
+    return _leaf_link(first, packs)
+
+
+class _Refit(NamedTuple):
+    """A tree and its items' bounds. `node_links` is the memory of `nodes`, as integers."""
+
+    nodes: Floats32
+    node_links: Ints32
+    links: Ints32
+    items: Ints32
+    bounds: Floats32
+    pack: int
 
 
 @kernel()
-def bound_child(
-    offset: int,
-    nodes: Floats32,
-    node_links: Ints32,
-    links: Ints32,
-    items: Ints32,
-    bounds: Floats32,
-    pack: int,
-    first: int,
-) -> None:
-    """Fill one column of a node. `node_links` is the memory of `nodes`, as integers."""
-    number = first + offset
-    link, whole = int(links[number]), nowhere()
+def bound_child(offset: int, tree: _Refit, first: int) -> None:
+    """Fill one column of a node, of a level whose children are all filled."""
+    _fill_column(tree, first + offset)
+
+
+@kernel(team=True, serial=True)
+def bound_levels(team: int, tree: _Refit, starts: Ints, levels: int, progress: Ints32) -> None:
+    """Fill the next `LANES` columns of a level, once the levels below it are filled."""
+    turn, below = take_turn(progress), 0
+    for level in range(levels - 1, -1, -1):
+        first, end = starts[level] * WIDTH, starts[level + 1] * WIDTH
+        own = first + (turn - below) * LANES
+        if own < end:
+            await_turns(progress, below)
+            for number in range(own + thread(), min(own + LANES, end), THREADS):
+                _fill_column(tree, number)
+            break
+        below += (end - first + LANES - 1) // LANES
+    end_turn(progress)
+
+
+def _fill_column(tree: _Refit, number: int) -> None:
+    link, whole = int(tree.links[number]), nowhere()
     if link >= 0:
-        whole = node_bounds(nodes, link)
+        whole = node_bounds(tree.nodes, link)
     elif link != NOTHING:
         start, stop = leaf_packs(link)
-        whole = slot_bounds(items, bounds, start * pack, stop * pack)
+        whole = slot_bounds(tree.items, tree.bounds, start * tree.pack, stop * tree.pack)
     k = number // WIDTH * (NODE_FIELDS * WIDTH) + number % WIDTH
-    write_box(nodes, k, WIDTH, whole)
-    node_links[k + LINK_ROW * WIDTH] = link
+    write_box(tree.nodes, k, WIDTH, whole)
+    tree.node_links[k + LINK_ROW * WIDTH] = link

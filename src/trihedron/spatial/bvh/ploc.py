@@ -28,6 +28,7 @@ from ...runtime.lang import (
     int32,
     lane,
     or_unused,
+    per_target,
     real,
     select,
     store_if,
@@ -35,16 +36,18 @@ from ...runtime.lang import (
     team_ints32,
     team_reals,
     thread,
+    value_on,
 )
+from ...runtime.launcher import reused
 from ..morton import morton_order
 
-_WINDOW = 512
+_WINDOW = per_target(cpu=512, cuda=256)
 """The clusters that one team merges in its shared memory."""
 _RADIUS = 24
 """How far along the curve, each way, a cluster looks for its partner."""
 _MARGIN = 32
 """Spare slots at each end of a window, so that the search needs no check of its bounds."""
-_SLOTS = _WINDOW + 2 * _MARGIN
+_SLOTS = per_target(cpu=512 + 2 * _MARGIN, cuda=256 + 2 * _MARGIN)
 _MOST_ROUNDS = 48
 """Bounds a launch's time where each round merges only a few clusters."""
 _STALLED = 0.75
@@ -78,13 +81,8 @@ def cluster(
     neighbours, which gives a worse tree of the least depth.
     """
     centres, clusters = place.empty((count, 3), "float32"), place.empty((count,), "int64")
-    tree = BinaryTree(
-        bounds,
-        place.empty((count, 2), "int32"),
-        place.empty((2 * count, 2), "int32"),
-        count,
-        leaf_size,
-    )
+    children, sizes = place.empty((count, 2), "int32"), place.empty((2 * count, 2), "int32")
+    tree = reused(BinaryTree(bounds, children, sizes, count, leaf_size))
     start_items.on(place, "float32", (count,))(tree, centres)
     order = (
         morton_order(place, "float32", centres, count, 3, 3, None)
@@ -96,16 +94,24 @@ def cluster(
         segments = place.gather(segments, order)
     start_clusters.on(place, "float32", (count,), cost_ns=1.0)(order, clusters)
 
-    size, shift, stalled = count, 0, False
+    size, shift, stalled, window = count, 0, False, value_on(place.target, _WINDOW)
     labels, segmented = or_unused(segments), segments is not None
+    spare = place.empty((count,), "int64")
     while size > trees:
-        windows = -(-(size + shift) // _WINDOW)
-        launch = merge_window.on(place, "float32", (windows,), cost_ns=40.0 * _WINDOW)
-        launch(tree, clusters, size, shift, labels, segmented, balanced or stalled, windows == 1)
-        clusters = place.compact(clusters, clusters)
-        stalled, size = len(clusters) - trees > _STALLED * (size - trees), len(clusters)
+        windows = -(-(size + shift) // window)
+        left = place.empty((windows,), "int64")
+        launch = merge_window.on(place, "float32", (windows,), cost_ns=40.0 * window)
+        launch(
+            tree, clusters, size, shift, labels, segmented, balanced or stalled, windows == 1, left
+        )
+        ends = place.cumsum(left)
+        join_windows.on(place, "float32", (windows,), cost_ns=0.3 * window)(
+            clusters, shift, ends, spare
+        )
+        clusters, spare, before, (size,) = spare, clusters, size, place.first(ends[-1:], 1)
+        stalled = size - trees > _STALLED * (before - trees)
         # Moving the windows' borders lets the clusters on both sides of one meet.
-        shift = 0 if shift or size <= _WINDOW else _WINDOW // 2
+        shift = 0 if shift or size <= window else window // 2
     return tree, clusters
 
 
@@ -149,8 +155,9 @@ def merge_window(
     segmented: bool,
     balanced: bool,
     is_last: bool,
+    left: Ints,
 ) -> None:
-    """Merge a window's clusters until a quarter is left, and pad it with zeros."""
+    """Merge a window's clusters until a quarter is left at its start, and count those."""
     boxes, numbers, partners = team_reals(6 * _SLOTS), team_ints32(3 * _SLOTS), team_ints32(_SLOTS)
     start = max(window * _WINDOW - shift, 0)
     length = min((window + 1) * _WINDOW - shift, count) - start
@@ -175,10 +182,20 @@ def merge_window(
         if (size <= goal) | (size == before):
             break
     sync_team()
-    for k in range(thread(), length, THREADS):
-        entry = (int(numbers[_MARGIN + k]) + 1) << 32 | int(numbers[_SLOTS + _MARGIN + k])
-        clusters[start + k] = entry if k < size else 0
+    for k in range(thread(), size, THREADS):
+        clusters[start + k] = (int(numbers[_MARGIN + k]) + 1) << 32 | int(
+            numbers[_SLOTS + _MARGIN + k]
+        )
+    left[window] = size
     sync_team()
+
+
+@kernel(team=True)
+def join_windows(window: int, clusters: Ints, shift: int, ends: Ints, out: Ints) -> None:
+    """Copy the clusters that are left in a window to follow those of the window before."""
+    start, first = max(window * _WINDOW - shift, 0), ends[window - 1] if window else 0
+    for k in range(thread(), ends[window] - first, THREADS):
+        out[first + k] = clusters[start + k]
 
 
 def _keep(boxes: Reals, slot: int, bounds: Bounds) -> None:
