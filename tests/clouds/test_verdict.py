@@ -1,11 +1,13 @@
 """`register` says converged at right poses, and only there."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import sweeps
 import trimesh
 
-from trihedron import clouds, pose
+from trihedron import clouds, pose, rays
 
 import scans
 import views
@@ -188,3 +190,25 @@ def test_a_lidars_lines_do_not_fix_a_corridor_but_its_end_does(device, voxel, en
     status, x = ("converged", 0.3) if end == 5 else ("underconstrained", 0.2)
     assert found.status == status
     np.testing.assert_allclose(found.target_from_source[:3, 3], [x, 0, 0], atol=0.03)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_corridor_passes_at_a_wrong_pose_whatever_the_lidar(device, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    beams, field = [(16, 15), (64, 12), (128, 45)][seed % 3]
+    pattern = rays.spinning(np.radians(np.linspace(-field, field, beams)), 500)
+    monkeypatch.setattr(sweeps, "BEAMS", pattern.astype(float))
+    width, height = rng.uniform([2, 2.4], [10, 6])
+    low = [-500, -rng.uniform(0.25, 0.75) * width, -rng.uniform(0.2, 0.5) * height]
+    walls, crate = (low, [1000, width, height]), ([width, *low[1:]], [1, 0.3 * width, height / 2])
+    path, noise = partial(sweeps.at, yaw=rng.uniform(0, 360)), rng.choice([0.003, 0.01, 0.03])
+    truth = np.linalg.inv(path(0)) @ path(0.4)
+    for things in ([walls], [walls, crate]):
+        scene = sweeps.scene_of(*things)
+        source, target = (device.put(sweeps.sweep(scene, path, x, 0, noise)[0]) for x in (0.4, 0))
+        for voxel in (None, 0.25):
+            found = clouds.register(source, target, 1.0, voxel=voxel)
+            if len(things) == 1:
+                assert found.status == "underconstrained"
+            elif found.status == "converged":  # the lines alone would leave it 0.4 m off
+                np.testing.assert_allclose(found.target_from_source, truth, atol=0.1)

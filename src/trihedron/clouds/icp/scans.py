@@ -136,7 +136,7 @@ class Scan:
         if is_flat and self.plane:
             axis, off = self.plane
             curves = fitted_surface(place, precision, tree, k, axis)
-            _, thickness, _, roughness = patch_table(place, curves)
+            *_, thickness, _, roughness = patch_table(place, curves)
             noise = 3 * np.median(thickness) + _ROUNDED * self.extent[1]
             if np.median(roughness) < SOUND / 2 and off <= noise:
                 return curves, count

@@ -12,9 +12,10 @@ from ...runtime.launcher import reused
 from ...spatial.point_tree.tree import NONE
 from . import stepping, verdict
 from .kernels import PLANE, POINT, Pairing, pair_points, sum_errors
+from .scan_lines import false_patches, has_weak_move, is_free, swayed_moves, upright
 from .scans import Scan
 from .stepping import FIELDS, MOVING, PHASE, SETTLED, STEPS, TOTALS
-from .surfaces import NO_AXIS, patch_table, split_for
+from .surfaces import NO_AXIS, Surface, patch_table, split_for, with_normals
 from .verdict import Agreement
 
 _DAMPING = 1e-6 * np.eye(6)
@@ -34,6 +35,8 @@ _SMOOTH, _SAME = 0.4, 0.01
 that ends within this many radii confirms a pose."""
 _SLOPE_VOXEL = 1 / 16
 """The one of these at which to look for gentle slopes."""
+_PULL = 3.0
+"""In Cauchy scales, the error beyond which a pair has under a tenth of its weight."""
 _NO_GAIN = 0.7
 """With more than this share of the patches left, nothing is smoothed."""
 
@@ -79,6 +82,7 @@ class Settings(NamedTuple):
     k: int = 16
     max_steps: int = 100
     min_fitness: float = 0.1
+    mends_lines: bool = True
 
 
 class Fit(NamedTuple):
@@ -89,6 +93,8 @@ class Fit(NamedTuple):
     fitness: float
     rmse: float
     agreement: Agreement
+    is_weak: bool
+    """Whether the surfaces hold some translation only weakly."""
 
 
 class Level:
@@ -112,19 +118,21 @@ class Level:
         self.is_small = min(self.counts) < _FEW_PATCHES * settings.k
         self._is_by_pairs = self.is_small
         """A handful of points have no surface, but pair by pair they may still fix a pose."""
-        self._has_false_hold = False
-        """Larger voxels would only have more patches across corners."""
+        self._mended: tuple[Surface, Surface, Matrix] | None = None
+        """Once scan lines have been set right: the surfaces as given, and any move that is free."""
         self._matches: Array = ()
 
     def refine(self, start: Matrix) -> Fit:
         """Like `run`, but look again at larger voxels if noise may have decided the verdict."""
         fit = self.run(start)
-        if fit.status == Status.NO_OVERLAP or self.is_small or self._has_false_hold:
+        if fit.status == Status.NO_OVERLAP or self.is_small:
             return fit
         for share, k in _SMOOTHING:
             is_refuted = fit.status == Status.MISMATCHED and not fit.agreement.is_blind
             is_rough = fit.agreement.smoothness < (_SMOOTH / 2 if is_refuted else _SMOOTH)
-            if not (is_rough or (fit.status == Status.UNDERCONSTRAINED and share == _SLOPE_VOXEL)):
+            # Larger patches would find slopes in scan lines too.
+            may_slope = fit.status == Status.UNDERCONSTRAINED and not self._mended
+            if not (is_rough or (may_slope and share == _SLOPE_VOXEL)):
                 continue
             if (level := self._smoothed(share, k)) is None:
                 continue
@@ -157,10 +165,12 @@ class Level:
             self._is_by_pairs = True  # with wider patches, chance alone would look like a copy
             pairing, sums, agreement = self._survey(pose)
         status = Status.CONVERGED if phase == SETTLED else Status.UNFINISHED
+        is_weak = Equations.has_weight(sums) and has_weak_move(sums)
+        if is_weak and self.settings.mends_lines and self._mend_scan_lines(pose):
+            return self.run(start)
         free, is_gentle = self._free_twists(pairing, sums)
-        if not (free.shape[1] or is_gentle):
-            free = self._falsely_held(pose, sums)
-            self._has_false_hold = bool(free.shape[1])
+        if self._mended and self._mended[2].size and not free.size:
+            free = self._mended[2]
         if is_gentle and self.settings.method != PLANE:
             # The other methods' pull along the surface would outweigh so slight a slope.
             self.settings = self.settings._replace(method=PLANE)
@@ -176,7 +186,7 @@ class Level:
         elif status != Status.UNFINISHED and not agreement.coincides:
             is_excused = status == Status.UNDERCONSTRAINED and agreement.is_blind
             status = status if is_excused else Status.MISMATCHED
-        return Fit(pose, status, fitness, rmse, agreement)
+        return Fit(pose, status, fitness, rmse, agreement, is_weak)
 
     def descend(
         self, poses: Matrix, max_steps: int, held: Matrix | None = None
@@ -249,6 +259,8 @@ class Level:
         pair(pairing, split, max(self.distance, verdict.BAND * self.radius) ** 2)
         shape, cost = (count, 2, pairing.teams), 300.0 * pairing.share
         add = verdict.sum_agreement.on(place, precision, shape, cost_ns=cost)
+        if self._mended:
+            pairing = pairing._replace(source=self._mended[0], target=self._mended[1])
         add(pairing, self.radius / self.unit, out)
 
     def _sum_constraints(self, pairing: Pairing, probe: WeakDirections, out: Array) -> None:
@@ -275,14 +287,30 @@ class Level:
         rmse = self.unit * math.sqrt(squares / matches) if matches else math.nan
         return matches / max(points, 1), rmse
 
-    def _falsely_held(self, pose: Matrix, sums: Matrix) -> Matrix:
-        """Return columns of the translations that only the source's scan lines seem to fix."""
-        is_surface = not self._is_by_pairs and self.source.axis == NO_AXIS
-        if not (is_surface and verdict.has_weak_move(sums)):
-            return np.empty((6, 0))
-        table = patch_table(self.place, self.source)
-        moves = pose[:3, :3] @ verdict.falsely_held(table.normal, table.radius, table.roughness)
-        return np.vstack([np.zeros_like(moves), moves])
+    def _mend_scan_lines(self, pose: Matrix) -> bool:
+        """Keep the patches of scan lines from swaying a weak move, and return whether any did."""
+        if self._mended or self._is_by_pairs or self.source.axis != NO_AXIS:
+            return False
+        own = patch_table(self.place, self.source)
+        is_false = false_patches(own, -self.scans[0].origin)
+        if not (moves := swayed_moves(own.normal, is_false)).size:
+            return False
+        turned = pose[:3, :3] @ moves
+        free = turned[:, is_free(own.normal[:, ~is_false], moves)]
+        # Once the sensors are well apart, a patch of lines no longer meets its twin.
+        travel = pose[:3, 3] - pose[:3, :3] @ self.scans[0].origin + self.scans[1].origin
+        if not free.size and math.hypot(*travel) > _PULL * self.settings.robust * self.distance:
+            return False
+        other = patch_table(self.place, self.target)
+        is_theirs = false_patches(other, -self.scans[1].origin)
+        self._mended = self.source, self.target, np.vstack([0 * free, free])
+        self.source = with_normals(self.place, self.source, upright(own.normal, is_false, moves))
+        self.target = with_normals(
+            self.place, self.target, upright(other.normal, is_theirs, turned)
+        )
+        # The other methods also pull each point to its match, which lies on the same line.
+        self.settings = self.settings._replace(method=PLANE)
+        return True
 
     def _free_twists(self, pairing: Pairing, sums: Matrix) -> tuple[Matrix, bool]:
         """Return orthonormal columns at right angles to all the twists that the surfaces fix.

@@ -115,8 +115,9 @@ def given_surface(
 
 
 class PatchTable(NamedTuple):
-    """Fields of `Patch` for many points. The normals are `(3, N)`."""
+    """Fields of `Patch` for many points. The points and the normals are `(3, N)`."""
 
+    points: Matrix
     normal: Matrix
     thickness: Matrix
     radius: Matrix
@@ -125,9 +126,18 @@ class PatchTable(NamedTuple):
 
 def patch_table(place: Place, surface: Surface) -> PatchTable:
     """Return the finite points' patches in main memory. This waits."""
-    table = place.to_numpy(surface.patches).reshape(_FIELDS, -1)
-    table = table[:, place.to_numpy(surface.tree.indices) != NONE].astype(np.float64)
-    return PatchTable(table[:3], table[3], table[4], table[5])
+    lanes, is_used = value_on(place.target, LANES), place.to_numpy(surface.tree.indices) != NONE
+    points = place.to_numpy(surface.tree.points).reshape(-1, 3, lanes).swapaxes(0, 1).reshape(3, -1)
+    table = np.concatenate([points, place.to_numpy(surface.patches).reshape(_FIELDS, -1)[:6]])
+    table = table.compress(is_used, 1).astype(np.float64)
+    return PatchTable(table[:3], table[3:6], *table[6:])
+
+
+def with_normals(place: Place, surface: Surface, normals: Matrix) -> Surface:
+    """Return a surface with other normals, which are in the order of its `patch_table`."""
+    table = place.to_numpy(surface.patches).reshape(_FIELDS, -1).copy()
+    table[:3, place.to_numpy(surface.tree.indices) != NONE] = normals
+    return surface._replace(patches=place.upload(table.ravel()))
 
 
 @cache

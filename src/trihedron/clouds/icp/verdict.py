@@ -55,16 +55,6 @@ _LEAST_EVIDENCE = 0.2
 """At least this share of the points that touch the other cloud must agree or conflict."""
 _PRIOR = 0.005
 """A motion that less than this share of the surface resists takes on the whole's agreement."""
-_WEAK_MOVE = 0.04
-"""The normals' mean square along a direction, which patches across corners stay well below."""
-_CLEAN, _ENOUGH_CLEAN = 0.1, 0.2
-"""The most roughness of a patch on one surface, and the share of such that can speak for a scan."""
-_WIDE, _THINNING = 1.5, 0.03
-"""A patch of so many times the usual radius is wide. A scan thins out with range, as a LiDAR's
-does, if that share of its clean patches are."""
-_BORNE_OUT, _MOST_WIDE = 0.5, 0.2
-"""Clean patches vouch for a direction with this share of its resistance. Wide, rough ones with
-that share draw the pose away, whatever things stand there."""
 _IDENTITY = np.eye(6)
 _TOUCHING = SUMS
 """Where a sum has its numbers of touching, smooth and conflicting points."""
@@ -134,33 +124,6 @@ def _evening(equations: Equations) -> Matrix:
     (x, y, z), s = (equations.centre / radius).tolist(), 1 / radius
     twists[:, :3] = [[s, 0, 0], [0, s, 0], [0, 0, s], [0, -z, y], [z, 0, -x], [-y, x, 0]]
     return twists
-
-
-def has_weak_move(sums: Matrix) -> bool:
-    """Return whether some translation is held so weakly that scan lines could account for it."""
-    return bool(np.linalg.eigvalsh(Equations(sums).hessian[3:, 3:])[0] < _WEAK_MOVE)
-
-
-def falsely_held(normals: Matrix, radius: Matrix, roughness: Matrix) -> Matrix:
-    """Return columns of the directions that are held mainly by patches across a corner.
-
-    Where a LiDAR's lines meet in a corridor's corner, a patch joins two surfaces and leans along
-    the corridor. It travels with the sensor, so both scans show it. The clean patches do not bear
-    it out, and it is wide, as the scan is sparse there.
-    """
-    normals, radius, roughness = (x[..., roughness < SOUND] for x in (normals, radius, roughness))
-    is_clean = roughness < _CLEAN
-    if is_clean.sum() <= _ENOUGH_CLEAN * len(roughness):
-        return np.empty((3, 0))
-    is_wide = radius > _WIDE * np.median(radius)
-    if is_wide[is_clean].mean() < _THINNING:
-        return np.empty((3, 0))
-    strengths, axes = np.linalg.eigh(normals @ normals.T)
-    squares = np.square(axes.T @ normals)
-    is_swayed = squares[:, is_wide & ~is_clean].sum(1) > _MOST_WIDE * strengths
-    is_borne_out = squares[:, is_clean].sum(1) >= _BORNE_OUT * strengths
-    is_weak = strengths < _WEAK_MOVE * len(roughness)
-    return np.asarray(axes[:, is_weak & ~is_borne_out & is_swayed])
 
 
 def gently_fixed(sums: Matrix, matches: float) -> list[bool]:

@@ -13,7 +13,9 @@ from ..sampling.downsample import voxel_centroids
 from .local_map import LocalMap, scan_about_sensor
 from .motion import pose_after, turn_between
 
-_SETTINGS = Settings(GENERALISED, robust=0.1, k=12, max_steps=30, min_fitness=0.3)
+_SETTINGS = Settings(
+    GENERALISED, robust=0.1, k=12, max_steps=30, min_fitness=0.3, mends_lines=False
+)
 _FINE_REACH, _COARSE_VOXEL, _COARSE_REACH = 2.0, 3.0, 12.0
 """In the map's voxels: how far apart a pair may be at each level, and the coarse level's voxel."""
 _COARSE_STEPS, _SEARCH_STEPS = 10, 30
@@ -76,7 +78,7 @@ class Matcher:
     def _free_moves(self) -> Matrix:
         """Columns of the directions, in the sensor's frame, that no sound surface faces."""
         place, surface = self.map.place, self._fine.source
-        normals, _, radius, roughness = patch_table(place, surface)
+        _, normals, _, radius, roughness = patch_table(place, surface)
         is_sound = (radius < _WIDEST_PATCH * self.map.voxel) & (roughness < _ROUGHEST_PATCH)
         normals = normals[:, is_sound]
         if 10 * (count := normals.shape[1]) < len(is_sound):  # too few to speak for the scan
@@ -98,7 +100,7 @@ class Matcher:
         level, inward = self._fine, self.map.map_from_world
         level.settings = _SETTINGS
         fit = level.run(inward @ start)
-        if self._free_moves.size and fit.status != Status.NO_OVERLAP:
+        if fit.is_weak and self._free_moves.size and fit.status != Status.NO_OVERLAP:
             free, pose = fit.pose[:3, :3] @ self._free_moves, fit.pose.copy()
             pose[:3, 3] += free @ free.T @ (inward @ guess - pose)[:3, 3]
             poses, _ = level.descend(pose[None], _COARSE_STEPS, np.vstack([0 * free, free]))
