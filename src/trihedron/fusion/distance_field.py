@@ -18,7 +18,7 @@ from .esdf.sampling import Grid, sample_field
 from .results import Samples
 from .tsdf.grid import VoxelGrid
 
-_LONGEST_SIDE = 2**14
+_LONGEST_SIDE = 2**13
 """The most cells along a side. A squared distance must fit beside its offsets in 62 bits."""
 _SIZE_ROUNDING = 1e-4
 """In cells, the rounding that a box's size may have without gaining a layer."""

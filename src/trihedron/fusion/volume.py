@@ -449,7 +449,7 @@ class Volume:
         Raises
         ------
         ValueError
-            If the box is empty or over 16,384 voxels on a side, or an option is out of range.
+            If the box is empty or over 8,192 voxels on a side, or an option is out of range.
 
         Examples
         --------

@@ -5,9 +5,12 @@ stood still. In most scenes the true surfaces outweigh them. Along a corridor th
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...geometry.least_squares import Equations, Matrix
 from .surfaces import SOUND, PatchTable
+
+Flags = NDArray[np.bool_]
 
 _WEAK = 0.1
 """Directions along which the normals' mean square is greater are safe. To reach it falsely, a fifth
@@ -35,7 +38,7 @@ def has_weak_move(sums: Matrix) -> bool:
     return bool(np.linalg.eigvalsh(Equations(sums).hessian[3:, 3:])[0] < _WEAK)
 
 
-def false_patches(table: PatchTable, sensor: Matrix) -> Matrix:
+def false_patches(table: PatchTable, sensor: Matrix) -> Flags:
     """Return which patches may owe their normal to the lines of a sensor at some point.
 
     Those are a piece of one line; a line that a corner or noise has bent, whose plane then holds
@@ -55,7 +58,7 @@ def false_patches(table: PatchTable, sensor: Matrix) -> Matrix:
     return np.asarray((table.roughness > _ROUGHEST) | is_edge_on | is_thick | is_wide)
 
 
-def swayed_moves(normals: Matrix, is_false: Matrix) -> Matrix:
+def swayed_moves(normals: Matrix, is_false: Flags) -> Matrix:
     """Return columns of the weak directions, if false patches give one much of its resistance."""
     true, false = normals[:, ~is_false], normals[:, is_false]
     strengths, axes = np.linalg.eigh(true @ true.T)
@@ -63,12 +66,12 @@ def swayed_moves(normals: Matrix, is_false: Matrix) -> Matrix:
     return np.asarray(axes[:, is_swayed & (strengths < _WEAK * true.shape[1])][:, :1])
 
 
-def is_free(normals: Matrix, moves: Matrix) -> Matrix:
+def is_free(normals: Matrix, moves: Matrix) -> Flags:
     """Return, for each of some columns, whether `(3, N)` true normals leave that direction free."""
     cosines, least = abs(moves.T @ normals), _LEAST_HOLD * max(normals.shape[1], 1)
     return np.asarray(np.maximum(np.square(cosines).sum(1), (cosines > _FACING).sum(1)) < least)
 
 
-def upright(normals: Matrix, is_false: Matrix, moves: Matrix) -> Matrix:
+def upright(normals: Matrix, is_false: Flags, moves: Matrix) -> Matrix:
     """Return `(3, N)` normals, of which the false ones do not resist some columns' directions."""
     return np.asarray(normals - moves @ (moves.T @ normals) * is_false)

@@ -5,13 +5,23 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ...geometry.pinhole import rigid_from
+from ...geometry.pinhole import Rigid
+from ...geometry.vectors import Mat3, Vec3, matvec, scale
 from ...runtime.arrays import Array
 from ...runtime.lang import UNUSED, value_on
 from ...spatial.voxel_hash import Cell
 from ..tsdf.grid import VoxelGrid
 from ..tsdf.marching_cubes import find_surface
-from .seeds import RUN, SEARCHED_BEYOND, SHARES, Box, classify_cells, seed_frontier, seed_surface
+from .seeds import (
+    EDGE_SHARES,
+    RUN,
+    SEARCHED_BEYOND,
+    SHARES,
+    Box,
+    classify_cells,
+    seed_frontier,
+    seed_surface,
+)
 from .transform import (
     NO_SEED,
     OFFSET_BITS,
@@ -28,14 +38,12 @@ def _box(grid: VoxelGrid, low: NDArray[np.float64], voxel: float, shape: Cell) -
     first_cell = np.eye(4)
     first_cell[:3, 3] = low + voxel / 2
     view, ratio = grid.viewpoint_at(first_cell), voxel / grid.lattice.voxel
-    turn, shift = np.array(view.pose.rows), np.add(view.pose.shift, 8 * (np.array(view.base) & 1))
-    forward, back = (
-        np.column_stack([turn * ratio, shift]),
-        np.column_stack([turn.T, -shift @ turn]) / ratio,
-    )
-    return Box(
-        shape, Cell._make(block & -2 for block in view.base), rigid_from(forward), rigid_from(back)
-    )
+    rows, base = view.pose.rows, view.base
+    shift = Vec3(*(x + 8 * (block & 1) for x, block in zip(view.pose.shift, base, strict=True)))
+    forward = Mat3(*(Vec3(x * ratio, y * ratio, z * ratio) for x, y, z in rows))
+    back = Mat3(*(Vec3(x / ratio, y / ratio, z / ratio) for x, y, z in zip(*rows, strict=True)))
+    base = Cell(base.x & -2, base.y & -2, base.z & -2)
+    return Box(shape, base, Rigid(forward, shift), Rigid(back, scale(matvec(back, shift), -1.0)))
 
 
 def fill_field(
@@ -52,7 +60,7 @@ def fill_field(
     box, padded = _box(grid, low, voxel, shape), ((x + 2) * (y + 2) * (z + 2),)
     seeds, spare = place.full(padded, "int64", NO_SEED), place.empty(padded, "int64")
     states, (distances, observed) = place.zeros((x, y, z), "uint8"), out
-    observed[...] = False
+    place.clear(observed)
 
     # The voxels come last, since they know better than the record of free space.
     sources = [(store.free.table.table(), store.free.words, 16)] if store.free else []
@@ -62,8 +70,13 @@ def fill_field(
         classify(table, field, words, side, box, states, observed)
     truncation = grid.truncation / grid.lattice.voxel
     slabs = find_surface(store, place.arange(store.table.size), min_weight, truncation, math.inf)[0]
-    seed = seed_surface.on(place, "float32", (8 * store.table.size, 3), cost_ns=40.0)
-    seed(field, slabs, box, voxel > grid.lattice.voxel, states, seeds)
+    seed = seed_surface.on(
+        place,
+        "float32",
+        (8 * store.table.size, 3, value_on(place.target, EDGE_SHARES)),
+        cost_ns=40.0,
+    )
+    seed(field, slabs, box, voxel / grid.lattice.voxel, states, seeds)
     if not unknown_is_free:
         runs = (x, y, -(-z // value_on(place.target, RUN)))
         seed_frontier.on(place, "float32", runs, cost_ns=300.0)(shape, states, seeds)

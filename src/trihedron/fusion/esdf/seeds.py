@@ -5,7 +5,17 @@ from typing import NamedTuple
 from ...geometry.pinhole import Rigid, transform_point
 from ...geometry.vectors import Vec3, absolute, largest, madd, sub
 from ...runtime.kernel import kernel
-from ...runtime.lang import Bytes, Ints, atomic_min, lowest_bit, per_target, real, rint, select
+from ...runtime.lang import (
+    Bytes,
+    Ints,
+    atomic_add,
+    atomic_min,
+    lowest_bit,
+    per_target,
+    real,
+    rint,
+    select,
+)
 from ...spatial.voxel_hash import Cell, Table, cell_of
 from ..tsdf.field import (
     VOXELS,
@@ -18,12 +28,17 @@ from ..tsdf.field import (
 )
 from ..tsdf.free_space import is_free
 from ..tsdf.marching_cubes import Slabs, voxel_near
-from .transform import FREE, NO_OFFSET, OFFSET_BITS, SOLID, STEPS, THIN
+from .transform import FREE, NO_OFFSET, SOLID, STEPS, SUM_BITS, THIN, seed_entry
 
 RUN = per_target(cpu=64, cuda=4)
 """The cells along z that one thread searches for the edge of the unknown."""
 SHARES = per_target(cpu=1, cuda=16)
 """The threads that share the cells in a block."""
+EDGE_SHARES = per_target(cpu=1, cuda=4)
+_FIRST_SHARE = per_target(cpu=-1, cuda=0x1111111111111111)
+"""The threads that share the 64 edges of a slab along an axis, and the bits of the first's."""
+_MOST_SUMMED_RATIO = 6.0
+"""A cell of so many voxels a side holds fewer than `MOST_SUMMED` vertices, however it is turned."""
 _ROUNDING = 0.05
 """In voxels, more than the error of a cell's position in float32."""
 SEARCHED_BEYOND = NO_OFFSET // STEPS - 1
@@ -46,10 +61,13 @@ def _offset(shape: Cell, x: int, y: int, z: int) -> int:
     return (x * shape.y + y) * shape.z + z
 
 
+def _is_in(shape: Cell, x: int, y: int, z: int) -> bool:
+    return (min(x, min(y, z)) >= 0) & (x < shape.x) & (y < shape.y) & (z < shape.z)
+
+
 def _state(states: Bytes, shape: Cell, x: int, y: int, z: int) -> int:
     """Return a cell's state, or 0 outside the box."""
-    is_in = (min(x, min(y, z)) >= 0) & (x < shape.x) & (y < shape.y) & (z < shape.z)
-    return int(states[_offset(shape, x, y, z)]) if is_in else 0
+    return int(states[_offset(shape, x, y, z)]) if _is_in(shape, x, y, z) else 0
 
 
 def _cells_near(box: Box, first: Cell, side: int) -> tuple[Cell, Cell]:
@@ -119,8 +137,8 @@ def _voxel_state(field: Field, base: Cell, voxel: int, point: Vec3) -> int:
     return select(distance < 0.0, SOLID, select(distance >= 0.0, FREE, 0))
 
 
-def _add_seed(seeds: Ints, shape: Cell, point: Vec3) -> None:
-    """Make a point the seed of its cell, unless that has one nearer its centre.
+def _add_seed(seeds: Ints, shape: Cell, point: Vec3, is_summed: bool) -> None:
+    """Count a point toward the mean of its cell, or else make it the seed if it is the nearest.
 
     The seeds have a layer of cells all round for the points outside, and run fastest in y, then x.
     """
@@ -130,9 +148,15 @@ def _add_seed(seeds: Ints, shape: Cell, point: Vec3) -> None:
     gap = sub(point, vector_of(Cell(x, y, z)))
     if largest(absolute(gap)) <= SEARCHED_BEYOND:
         i, j, k = _in_steps(gap.x), _in_steps(gap.y), _in_steps(gap.z)
-        entry = (i * i + j * j + k * k << OFFSET_BITS) + j + NO_OFFSET
-        entry = ((entry << OFFSET_BITS) + i + NO_OFFSET << OFFSET_BITS) + k + NO_OFFSET
-        atomic_min(seeds, ((z + 1) * (shape.x + 2) + x + 1) * (shape.y + 2) + y + 1, entry)
+        cell, half = ((z + 1) * (shape.x + 2) + x + 1) * (shape.y + 2) + y + 1, STEPS // 2
+        if is_summed & _is_in(shape, x, y, z):
+            atomic_add(
+                seeds,
+                cell,
+                (((1 << SUM_BITS) + k + half << SUM_BITS) + j + half << SUM_BITS) + i + half,
+            )
+        else:
+            atomic_min(seeds, cell, seed_entry(i, j, k))
 
 
 def _in_steps(gap: float) -> int:
@@ -141,19 +165,23 @@ def _in_steps(gap: float) -> int:
     return select(steps == STEPS // 2, steps - 1, steps)
 
 
-@kernel(rank=2)
+@kernel(rank=3)
 def seed_surface(
     slab: int,
     axis: int,
+    share: int,
     field: Field,
     slabs: Slabs,
     box: Box,
-    is_coarse: bool,
+    ratio: float,
     states: Bytes,
     seeds: Ints,
 ) -> None:
-    """Make seeds of the mesh's vertices on a slab's edges along one axis."""
-    block, edges = slab >> 3, slabs.edges[3 * slab + axis]
+    """Make seeds of the mesh's vertices on a share of a slab's edges along one axis.
+
+    A cell is `ratio` voxels wide.
+    """
+    block, edges = slab >> 3, slabs.edges[3 * slab + axis] & _FIRST_SHARE << share
     step = Cell(int(axis == 0), int(axis == 1), int(axis == 2))
     while edges:
         k, edges = lowest_bit(edges), edges & edges - 1
@@ -164,8 +192,8 @@ def seed_surface(
         point = transform_point(
             box.cells_from_lattice, madd(point, vector_of(step), low / (low - high))
         )
-        _add_seed(seeds, box.shape, point)
-        if is_coarse:
+        _add_seed(seeds, box.shape, point, ratio <= _MOST_SUMMED_RATIO)
+        if ratio > 1.0:
             _keep_if_thin(states, box.shape, point)
 
 
@@ -175,7 +203,7 @@ def _keep_if_thin(states: Bytes, shape: Cell, point: Vec3) -> None:
     Threads that mark one cell at once all write the same byte.
     """
     x, y, z = int(rint(point.x)), int(rint(point.y)), int(rint(point.z))
-    if (min(x, min(y, z)) >= 0) & (x < shape.x) & (y < shape.y) & (z < shape.z):
+    if _is_in(shape, x, y, z):
         low, around = Cell(floor(point.x), floor(point.y), floor(point.z)), 0
         for k in range(8):
             around |= _state(states, shape, low.x + (k & 1), low.y + (k >> 1 & 1), low.z + (k >> 2))
@@ -194,7 +222,10 @@ def seed_frontier(x: int, y: int, run: int, shape: Cell, states: Bytes, seeds: I
             if (left | right | front | back | below | above) & FREE:
                 side = Cell(_toward(left, right), _toward(front, back), _toward(below, above))
                 _add_seed(
-                    seeds, shape, madd(vector_of(Cell(x, y, z)), vector_of(side), 0.5 - 1 / STEPS)
+                    seeds,
+                    shape,
+                    madd(vector_of(Cell(x, y, z)), vector_of(side), 0.5 - 1 / STEPS),
+                    False,
                 )
 
 

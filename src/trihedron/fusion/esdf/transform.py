@@ -12,16 +12,22 @@ cell's centre along the axes that are still to come. All are in steps.
 from typing import NamedTuple
 
 from ...runtime.kernel import kernel
-from ...runtime.lang import Bytes, Floats32, Ints, in_float32, real, select, sqrt
+from ...runtime.lang import Bytes, Floats32, Ints, in_float32, lowest_bit, real, select, sqrt
 
-STEPS, OFFSET_BITS = 16, 12
+STEPS, OFFSET_BITS = 32, 12
 """The steps in a cell's side, and the bits of an offset."""
 NO_OFFSET = 1 << OFFSET_BITS - 1
 NO_SEED = 2**62
 
+SUM_BITS, MOST_SUMMED = 16, 2**11 - 1
+"""Before the first pass, an entry above `NO_SEED` counts some points in its cell, above the sums of
+their steps from the cell's low corner. Their mean becomes the seed."""
+
 SOLID, FREE, THIN = 1, 2, 4
 """A cell's state is one of the first two, or 0 if it is unknown. `THIN` may be added to that."""
 _POSITION_BITS = 20
+_GROUP = 8
+"""The cells that are loaded together, so that a GPU's thread waits for memory once for them all."""
 
 
 class Layout(NamedTuple):
@@ -45,6 +51,20 @@ class Lines(NamedTuple):
     bits: int
 
 
+def seed_entry(i: int, j: int, k: int) -> int:
+    """Return the entry of a seed that is some steps along x, y and z from its cell's centre."""
+    entry = (i * i + j * j + k * k << OFFSET_BITS) + j + NO_OFFSET
+    return ((entry << OFFSET_BITS) + i + NO_OFFSET << OFFSET_BITS) + k + NO_OFFSET
+
+
+def _mean_steps(sums: int, field: int) -> int:
+    total, count = (
+        sums >> field * SUM_BITS & (1 << SUM_BITS) - 1,
+        sums >> 3 * SUM_BITS & MOST_SUMMED,
+    )
+    return int(real(total) / real(count) + 0.5) - STEPS // 2
+
+
 def _start(layout: Layout, i: int, j: int) -> int:
     return layout.first + i * layout.per_i + j * layout.per_j
 
@@ -55,37 +75,82 @@ def _parabola(lines: Lines, entry: int, position: int) -> tuple[int, int]:
     return STEPS * position + offset, (entry >> lines.bits) - offset * offset
 
 
-def _envelope(lines: Lines, start: int, stack: Ints, bottom: int, pitch: int) -> int:
-    """Stack the position of each seed that is some cell's nearest, and the first such cell.
+class _Stack(NamedTuple):
+    """A line, and memory for its envelope: the seeds that are some cell's nearest, in order."""
 
-    Return the size of the stack.
+    lines: Lines
+    start: int
+    items: Ints
+    bottom: int
+    pitch: int
+
+
+class _Top(NamedTuple):
+    """The last of a stack's `size` seeds: its entry, its parabola, and the first cell that it has.
+
+    With the position of the seed below, popping can load that one's entry and item at once.
     """
-    size, top_centre, top_height, top_first = 0, 0, 0, 0
-    for position in range(-1, lines.size + 1):
-        entry = lines.entries[start + position * lines.layout.per_cell]
-        if entry != NO_SEED:
-            centre, height = _parabola(lines, entry, position)
-            # The new seed is nearer than the top one where `run * cell` exceeds `rise`.
-            run = 2 * STEPS * (centre - top_centre)
-            rise = centre * centre + height - top_centre * top_centre - top_height
-            while (size > 0) & (run * top_first > rise):
-                size -= 1
-                if size > 0:
-                    top, top_first = _unstacked(stack[bottom + (size - 1) * pitch])
-                    below = lines.entries[start + top * lines.layout.per_cell]
-                    top_centre, top_height = _parabola(lines, below, top)
-                    run = 2 * STEPS * (centre - top_centre)
-                    rise = centre * centre + height - top_centre * top_centre - top_height
-            if (size == 0) | (run * (lines.size - 1) > rise):
-                top_first = int(real(rise) / real(run)) + 1 if size else 0
-                top_centre, top_height = centre, height
-                stack[bottom + size * pitch] = position + 1 << _POSITION_BITS | top_first
-                size += 1
-    return size
+
+    size: int
+    entry: int
+    centre: int
+    height: int
+    first: int
+    position: int
+    below: int
 
 
-def _unstacked(item: int) -> tuple[int, int]:
-    return (item >> _POSITION_BITS) - 1, item & (1 << _POSITION_BITS) - 1
+def _entry_at(stack: _Stack, position: int) -> int:
+    return stack.lines.entries[stack.start + position * stack.lines.layout.per_cell]
+
+
+def _popped(stack: _Stack, top: _Top) -> _Top:
+    item, entry = (
+        stack.items[stack.bottom + max(top.size - 2, 0) * stack.pitch],
+        _entry_at(stack, top.below),
+    )
+    centre, height = _parabola(stack.lines, entry, top.below)
+    first, below = item & (1 << _POSITION_BITS) - 1, (item >> _POSITION_BITS) - 1
+    return _Top(top.size - 1, entry, centre, height, first, top.below, below)
+
+
+def _pushed(stack: _Stack, top: _Top, position: int) -> _Top:
+    """Drop the seeds that a new one hides, and add it unless it is no cell's nearest."""
+    entry = _entry_at(stack, position)
+    if entry > NO_SEED:
+        entry = seed_entry(_mean_steps(entry, 0), _mean_steps(entry, 1), _mean_steps(entry, 2))
+        stack.lines.entries[stack.start + position * stack.lines.layout.per_cell] = entry
+    centre, height = _parabola(stack.lines, entry, position)
+    while True:
+        # The new seed is nearer than the top one where `run * cell` exceeds `rise`.
+        run = 2 * STEPS * (centre - top.centre)
+        rise = (centre - top.centre) * (centre + top.centre) + height - top.height
+        if (top.size == 0) | (run * top.first <= rise):
+            break
+        top = _popped(stack, top)
+    if (top.size > 0) & (run * (stack.lines.size - 1) <= rise):
+        return top
+    first = int(real(rise) / real(run)) + 1 if top.size else 0
+    stack.items[stack.bottom + top.size * stack.pitch] = top.position + 1 << _POSITION_BITS | first
+    return _Top(top.size + 1, entry, centre, height, first, position, top.position)
+
+
+def _envelope(stack: _Stack) -> _Top:
+    """Stack a line's seeds, and return the last."""
+    top, last = _Top(0, 0, 0, 0, 0, 0, 0), stack.lines.size
+    for group in range(-1, last + 1, _GROUP):
+        seeded = 0
+        for k in range(_GROUP):
+            seeded |= (
+                int((_entry_at(stack, min(group + k, last)) != NO_SEED) & (group + k <= last)) << k
+            )
+        while seeded:
+            top, seeded = _pushed(stack, top, group + lowest_bit(seeded)), seeded & seeded - 1
+    return top
+
+
+def _squared(top: _Top, cell: int) -> int:
+    return (STEPS * cell - top.centre) * (STEPS * cell - top.centre) + top.height
 
 
 @kernel(rank=2)
@@ -94,19 +159,14 @@ def spread_seeds(i: int, j: int, lines: Lines, out: Ints, layout: Layout) -> Non
 
     The output holds the stack meanwhile, which shrinks ahead of the cells as they are written.
     """
-    start, bottom, pitch = _start(lines.layout, i, j), _start(layout, i, j), layout.per_cell
-    size, end = _envelope(lines, start, out, bottom, pitch), lines.size
-    for k in range(size - 1, -1, -1):
-        position, first = _unstacked(out[bottom + k * pitch])
-        entry = lines.entries[start + position * lines.layout.per_cell]
-        centre, height = _parabola(lines, entry, position)
-        offsets = (entry & (1 << lines.bits) - 1) >> OFFSET_BITS
-        for cell in range(first, end):
-            squared = (STEPS * cell - centre) * (STEPS * cell - centre) + height
-            out[bottom + cell * pitch] = squared << lines.bits - OFFSET_BITS | offsets
-        end = first
-    for cell in range(end):
-        out[bottom + cell * pitch] = NO_SEED
+    stack = _Stack(lines, _start(lines.layout, i, j), out, _start(layout, i, j), layout.per_cell)
+    top = _envelope(stack)
+    for cell in range(lines.size - 1, -1, -1):
+        if cell < top.first:
+            top = _popped(stack, top)
+        offsets = (top.entry & (1 << lines.bits) - 1) >> OFFSET_BITS
+        entry = _squared(top, cell) << lines.bits - OFFSET_BITS | offsets
+        out[stack.bottom + cell * stack.pitch] = entry if top.size else NO_SEED
 
 
 class Output(NamedTuple):
@@ -120,20 +180,21 @@ class Output(NamedTuple):
 
 
 @kernel(rank=2)
-def write_distances(i: int, j: int, lines: Lines, stack: Ints, states: Bytes, out: Output) -> None:
+def write_distances(i: int, j: int, lines: Lines, items: Ints, states: Bytes, out: Output) -> None:
     """Give each cell of a line along the last axis its signed distance."""
-    start, bottom, pitch = _start(lines.layout, i, j), _start(out.layout, i, j), out.layout.per_cell
-    size, end = _envelope(lines, start, stack, bottom, pitch), lines.size
-    for k in range(size - 1, -1, -1):
-        position, first = _unstacked(stack[bottom + k * pitch])
-        entry = lines.entries[start + position * lines.layout.per_cell]
-        centre, height = _parabola(lines, entry, position)
-        for cell in range(first, end):
-            squared = (STEPS * cell - centre) * (STEPS * cell - centre) + height
-            _write(out, states, bottom + cell * pitch, _root(squared) * out.step)
-        end = first
-    for cell in range(end):
-        _write(out, states, bottom + cell * pitch, out.farthest)
+    bottom, pitch = _start(out.layout, i, j), out.layout.per_cell
+    stack = _Stack(lines, _start(lines.layout, i, j), items, bottom, pitch)
+    top = _envelope(stack)
+    for group in range(lines.size - 1, -1, -_GROUP):
+        known = 0
+        for k in range(_GROUP):
+            known |= (int(states[bottom + max(group - k, 0) * pitch]) & 15) << 4 * k
+        for cell in range(group, max(group - _GROUP, -1), -1):
+            if cell < top.first:
+                top = _popped(stack, top)
+            distance = _root(_squared(top, cell)) * out.step if top.size else out.farthest
+            out.distances[bottom + cell * pitch] = _signed(distance, known, out.unknown_is_free)
+            known >>= 4
 
 
 @in_float32
@@ -141,8 +202,7 @@ def _root(squared: int) -> float:
     return sqrt(real(squared))
 
 
-def _write(out: Output, states: Bytes, cell: int, distance: float) -> None:
-    state = int(states[cell])
-    is_inside = state & SOLID != 0 if out.unknown_is_free else state & FREE == 0
+def _signed(distance: float, state: int, unknown_is_free: bool) -> float:
+    is_inside = state & SOLID != 0 if unknown_is_free else state & FREE == 0
     distance = select(state & THIN != 0, 0.0, distance)
-    out.distances[cell] = select(is_inside, -distance, distance)
+    return select(is_inside, -distance, distance)
