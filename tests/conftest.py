@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from trihedron import Camera, Mesh, rays
+from trihedron.pipelines import catalog
 from trihedron.runtime.arrays import locate
 from trihedron.runtime.install import gpus
 
@@ -134,3 +135,16 @@ def ctrl_c_is_heard():
     """A shell starts a background job with Ctrl-C ignored, and so would each of its children be."""
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def launches_are_in_the_catalog():
+    """`trihedron compile` must leave nothing to compile that any test has launched."""
+    yield
+    listed = {target: set(catalog.items_on(target)) for target in ("cpu", "cuda")}
+    assert not [
+        (name, precision, gpu)
+        for name, kernel in catalog.kernels().items()
+        for gpu, precision in kernel._programs
+        if (name, precision) not in listed["cpu" if gpu < 0 else "cuda"]
+    ]

@@ -7,11 +7,11 @@ import pytest
 import rays.test_programs as test_programs
 
 from trihedron import rays
+from trihedron.pipelines import catalog
 from trihedron.runtime.kernel import Kernel, kernel
 from trihedron.runtime.lang import Reals, Variant
 
 import solids
-from kernels import FACTORIES, KERNELS, LIST_FACTORIES, module_contents
 
 pytest.importorskip("numba_cuda_mlir")
 
@@ -24,47 +24,31 @@ def ptx_of(function, precision, capability=(9, 0)):
     return compiled.ptx
 
 
+def is_tested(name, dtype):
+    """Leave out the float64 forms that are never launched, or differ only in a list's length."""
+    return dtype == "float32" or not re.search(r"kernel-(8|32)$|boundary_edges|sheets", name)
+
+
 def stray_float64(ptx):
     """List float64 instructions, but for the three with which sin and cos reduce a huge angle."""
     reduction = r"cvt\.rn\.f64\.s64.*\n\s*mul\.f64.*0d3BF921FB54442D19;\n\s*cvt\.rn\.f32\.f64"
     return re.findall(r"^\s*([a-z][\w.]*\.f64[\w.]*)", re.sub(reduction, "", ptx), re.M)
 
 
-def test_no_factory_is_left_out():
-    found = {
-        item
-        for item in module_contents()
-        if getattr(item, "__name__", "").endswith("_kernel")
-        if callable(item)
-    }
-    assert found == {*FACTORIES, *LIST_FACTORIES}
-
-
-def precisions_of(name):
-    """Leave out the float64 forms that are never launched, or differ only in a list's length."""
-    is_single = re.search(
-        r"\.fusion\.|\.boundary_edges|\.sheets|\.voxel_hash", KERNELS[name].body.__module__
-    )
-    is_single = (is_single and name != "sample_point") or re.search(r"kernel-(8|32)$", name)
-    return ["float32"] if is_single else ["float32", "float64"]
-
-
-@pytest.mark.parametrize(("name", "dtype"), [(n, p) for n in KERNELS for p in precisions_of(n)])
+@pytest.mark.parametrize(("name", "dtype"), [x for x in catalog.items_on("cuda") if is_tested(*x)])
 def test_kernel_compiles(name, dtype):
-    ptx = ptx_of(KERNELS[name], dtype)
-    if name in ("write_area", "write_cone", "draw_sample"):  # which measure meshes in float64
-        return
-    if ".clouds.icp." in KERNELS[name].body.__module__:  # which keep their poses in float64
-        return
-    if dtype == "float32" and not re.search(
-        "hull|place_instance|write_voxel_keys|sum_run|sum_powers|average$|icp_step", name
-    ):
+    ptx = ptx_of(catalog.kernels()[name], dtype)
+    # These keep areas, poses, sums or predicates in float64.
+    exact = "write_area|draw_sample|icp|hull|place_instance|write_voxel_keys|sum_run|sum_powers"
+    if dtype == "float32" and not re.search(f"{exact}|average$", name):
         assert stray_float64(ptx) == []
 
 
 @pytest.mark.parametrize("capability", [(7, 5), (8, 6), (12, 0)])
 def test_other_generations_of_gpu(capability):
-    ptx = ptx_of(KERNELS["pairwise_kernel-rectangles"], "float32", capability)
+    ptx = ptx_of(
+        catalog.kernels()["boxes.pair_kernels.pairwise_kernel-rectangles"], "float32", capability
+    )
     assert f".target sm_{capability[0]}{capability[1]}" in ptx
 
 
@@ -78,7 +62,11 @@ def test_stray_float64_would_be_noticed():
 
 @pytest.mark.parametrize("capability", [(9, 0), (12, 0)])
 def test_waiting_loops_read_memory_afresh(capability):
-    ptx = ptx_of(KERNELS["suppression_kernel-rectangles"], "float32", capability)
+    ptx = ptx_of(
+        catalog.kernels()["boxes.suppression_kernels.suppression_kernel-rectangles"],
+        "float32",
+        capability,
+    )
     assert ptx.count("ld.volatile") >= 4
     assert "st.volatile" in ptx
 

@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from .. import __version__
+from ..runtime.kernel import before_compiling
 from .compare import compare
+from .compile import compile_ahead, on_first_use
 from .convert import convert
 from .demo import demo
 from .doctor import doctor
@@ -35,6 +37,7 @@ app.command(context_settings=PASS_ARGUMENTS_ON)(ros)
 app.command()(register)
 app.command()(compare)
 app.command()(convert)
+app.command("compile")(compile_ahead)
 app.command()(doctor)
 
 
@@ -57,6 +60,7 @@ def main() -> None:
     """Run the command line, and report bad input in one line."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(1_000_000)  # a long table is millions of lists, and none is garbage
+    before_compiling.append(on_first_use)
     try:
         app()
     except (ValueError, OSError, ImportError, MemoryError) as error:

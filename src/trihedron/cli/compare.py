@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from .compile import expect
 from .options import Device, check_distinct, check_output
 from .output import printable
 from .register import (
@@ -77,6 +78,7 @@ def compare(
     loaded = load_both((scan, model), format, columns)
     for path, suffix in outputs:
         check_output(path, (suffix,), *loaded[0].companions, *loaded[1].companions)
+    expect("compare", device)
     found = pipelines.compare(
         loaded[0].shape,
         loaded[1].shape,

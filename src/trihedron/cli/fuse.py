@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from .compile import expect
 from .options import MinTriangles, Simplify, camera_in, check_output, numbers_in
 
 
@@ -138,6 +139,8 @@ def fuse(
         raise ValueError("--carve is for a LiDAR's scans, and these are depth images")
     camera = frames.camera if isinstance(frames, Sequence) else None
     here, corner = "cpu" if scheduler else device or "cpu", numbers_in("--origin", origin, 3)
+    is_tracked = track or not frames.has_poses
+    expect("fuse scans" if not camera else "track depth" if is_tracked else "fuse depth", here)
     volume = open_volume(
         load,
         here,
@@ -152,7 +155,7 @@ def fuse(
         raise ValueError(f"--min-weight must be at most the maximum weight, {volume.max_weight:g}")
     check_apart([output, trajectory, preview, save], frames.files)
     check_apart([output, trajectory, preview], [load])
-    print(*map(printable, reading_of(sequence, frames, track or not frames.has_poses)), sep="\n")
+    print(*map(printable, reading_of(sequence, frames, is_tracked)), sep="\n")
     if camera is None:
         print(f"  voxel: {volume.voxel:g} m, out to a range of {volume.max_depth:g} m")
     viewer = open_viewer(volume, camera) if view else None

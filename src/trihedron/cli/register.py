@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from .compile import expect
 from .options import Device, check_distinct, check_output, numbers_in
 from .output import printable
 from .shape_files import print_losses, print_reading, save_and_report, storable
@@ -93,6 +94,7 @@ def register(
         for each in loaded
     )
 
+    expect("register", device)
     found = clouds.align(moving, fixed, seed=seed) if first is None else None
     if found is None or (found.status == "converged" and (sizes or distances or method != "gicp")):
         if distances is None:

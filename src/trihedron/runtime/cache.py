@@ -12,7 +12,7 @@ from platformdirs import user_cache_path
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _FRONT_END = ("binding", "lang", "parameters")
-_NOT_COMPILERS = ("driver", "levels", "program", "radix_sort", "streams", "thread_pool")
+_NOT_COMPILERS = ("cards", "driver", "levels", "program", "radix_sort", "streams", "thread_pool")
 """Kernels and host code. A kernel's own source is part of its identity."""
 
 

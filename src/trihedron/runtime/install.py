@@ -66,9 +66,14 @@ def gpus() -> list[str]:
     return [name for name, _ in _cards()]
 
 
+def capabilities() -> list[tuple[int, int]]:
+    """Return the distinct compute capabilities of the visible GPUs, rising."""
+    return sorted({capability for _, capability in _cards()})
+
+
 def oldest_capability() -> tuple[int, int] | None:
     """Return the lowest compute capability of the visible GPUs, or None without one."""
-    return min((capability for _, capability in _cards()), default=None)
+    return min(capabilities(), default=None)
 
 
 def torch_cuda() -> int | None:

@@ -23,7 +23,7 @@ from typing import (
 
 from .binding import fingerprint
 from .cuda.driver import driver_of
-from .lang import Precision, Variant
+from .lang import Precision, Target, Variant
 from .launcher import make_launcher
 from .parameters import Signature
 
@@ -37,6 +37,9 @@ Arguments = ParamSpec("Arguments")
 MAX_INDICES = 2**48
 """The most indices in one launch."""
 TEAMS_PER_PROCESSOR = 4
+
+before_compiling: list[Callable[["Kernel[...]", Variant, Any], None]] = []
+"""Each is told of a kernel that the cache lacks for some chip, and may put it there."""
 
 # Neither compiler is thread-safe, and a child forked in mid-compilation would inherit held locks.
 _compiling = threading.RLock()
@@ -137,10 +140,27 @@ class Kernel(Generic[Arguments]):
             return program
         with _compiling:
             if key not in self._programs:
-                backend = importlib.import_module(f".{place.target}.program", __package__)
+                backend = backend_of(place.target, "program")
                 variant = Variant(place.target, precision)
                 self._programs[key] = backend.Program(self, variant, place.gpu)
             return self._programs[key]
+
+
+def machine_code(kernel: Kernel[...], variant: Variant, chips: Sequence[Any]) -> bytes:
+    """Return the cache's code for the first of some chips that it has, or compile for the first."""
+    backend = backend_of(variant.target, "target")
+    for chip in chips:
+        if code := backend.entry_for(kernel, variant, chip).read():
+            return cast(bytes, code)
+    for listener in before_compiling:
+        listener(kernel, variant, chips[0])
+    found = backend.entry_for(kernel, variant, chips[0]).read()
+    return cast(bytes, found or backend.build(kernel, variant, chips[0]))
+
+
+def backend_of(target: Target, module: str) -> Any:
+    """Return one of the modules that `cpu/` and `cuda/` both have."""
+    return importlib.import_module(f".{target}.{module}", __package__)
 
 
 def _do_nothing(*arguments: Any, **keywords: Any) -> None:

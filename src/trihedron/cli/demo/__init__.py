@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from ..compile import expect
 from ..options import AnyDevice, check_output
 from ..output import print_table, printable, progress_bar
 
@@ -34,7 +35,8 @@ def demo(
     check_output(mesh_file, (".ply",))
     check_output(picture_file, (".png",))
     check_apart([mesh_file, picture_file], [])
-    print(f"Running on {device}. The first run compiles kernels, which the times include.")
+    print(f"Running on {device}.")
+    expect("demo", device)
     with progress_bar(True) as progress:
         run = Tabletop(device, seed, progress.track)
         stages = [run.simulate, run.fuse, run.segment, run.score]

@@ -39,6 +39,8 @@ _FIRST_SHARE = per_target(cpu=-1, cuda=0x1111111111111111)
 """The threads that share the 64 edges of a slab along an axis, and the bits of the first's."""
 _MOST_SUMMED_RATIO = 6.0
 """A cell of so many voxels a side holds fewer than `MOST_SUMMED` vertices, however it is turned."""
+_TIE = 0.3 / STEPS
+"""Sends vertices that lie on the cells' faces all one way, so that no cell is left without."""
 _ROUNDING = 0.05
 """In voxels, more than the error of a cell's position in float32."""
 SEARCHED_BEYOND = NO_OFFSET // STEPS - 1
@@ -142,9 +144,9 @@ def _add_seed(seeds: Ints, shape: Cell, point: Vec3, is_summed: bool) -> None:
 
     The seeds have a layer of cells all round for the points outside, and run fastest in y, then x.
     """
-    x = min(max(int(rint(point.x)), -1), shape.x)
-    y = min(max(int(rint(point.y)), -1), shape.y)
-    z = min(max(int(rint(point.z)), -1), shape.z)
+    x = min(max(int(rint(point.x + _TIE)), -1), shape.x)
+    y = min(max(int(rint(point.y + _TIE)), -1), shape.y)
+    z = min(max(int(rint(point.z + _TIE)), -1), shape.z)
     gap = sub(point, vector_of(Cell(x, y, z)))
     if largest(absolute(gap)) <= SEARCHED_BEYOND:
         i, j, k = _in_steps(gap.x), _in_steps(gap.y), _in_steps(gap.z)

@@ -17,11 +17,11 @@ import llvmlite.binding as llvm
 
 from ..arrays import NUMPY, Place
 from ..binding import is_foreign
-from ..kernel import Kernel
+from ..kernel import Kernel, machine_code
 from ..lang import UNUSED, Strided, Variant
 from ..resources import thread_count
 from .levels import runnable
-from .target import DEBUG, ENTRY, FAULT, build, entry_for, processor, target_machine
+from .target import DEBUG, ENTRY, FAULT, target_machine
 from .thread_pool import ThreadPool, play_role
 
 _CHUNK_NS = 20_000
@@ -44,16 +44,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def stored(kernel: Kernel[...], variant: Variant) -> bytes | None:
-    """Return the cache's best code that this processor can run, if it has any."""
-    return next(filter(None, (entry_for(kernel, variant, own).read() for own in runnable())), None)
-
-
 class Program:
     """A kernel as a native loop that claims chunks of indices from a shared counter."""
 
     def __init__(self, kernel: Kernel[...], variant: Variant, gpu: int) -> None:
-        code = stored(kernel, variant) or build(kernel, variant, processor())
+        code = machine_code(kernel, variant, runnable())
         if is_foreign(kernel.body):  # users' code may call into Numba's own support library
             importlib.import_module("numba.core.registry").cpu_target.target_context.refresh()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())

@@ -9,10 +9,10 @@ import threading
 from collections.abc import Sequence
 
 from ..arrays import Place
-from ..kernel import TEAMS_PER_PROCESSOR, Kernel
+from ..kernel import TEAMS_PER_PROCESSOR, Kernel, machine_code
 from ..lang import Variant
 from .driver import driver_of
-from .target import block_size, build, entry_for
+from .target import block_size
 
 _MAX_BLOCKS = 2**31 - 1
 _CONFIG = "6I8xPPI4x"
@@ -40,9 +40,7 @@ class Program:
 
     def __init__(self, kernel: Kernel[...], variant: Variant, gpu: int) -> None:
         driver = driver_of(gpu)
-        chip = driver.capability
-        stored = entry_for(kernel, variant, chip).read() or build(kernel, variant, chip)
-        symbol, _, cubin = stored.partition(b"\0")
+        symbol, _, cubin = machine_code(kernel, variant, [driver.capability]).partition(b"\0")
         self._function = driver.load(cubin, symbol)
 
         # A kernel's parameters are aligned as the fields of a C structure are.
