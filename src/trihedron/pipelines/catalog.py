@@ -42,8 +42,8 @@ _ONLY_ON: dict[Target, str] = {
     "cuda": r"trace_incoherent|write_curve_voxel",
 }
 _ONLY_IN: dict[Precision, str] = {
-    "float32": r"^fusion\.(tracking|esdf\.seeds|tsdf\.(?!editing|raycast\.sample))|voxel_hash"
-    r"|\.bvh\.|^rays\.build\.(?!.*copy_vertex)|thread_pool|odometry",
+    "float32": r"^fusion\.(tracking|esdf\.seeds|tsdf\.(?!editing|.*(sample_point|write_vertices)))"
+    r"|voxel_hash|\.bvh\.|^rays\.build\.(?!.*copy_vertex)|thread_pool|odometry",
     "float64": r"take_step|esdf\.transform|tsdf\.editing|write_cone|measure_face|add_rows",
 }
 _ALWAYS = r"^runtime|^io|geometry\.points"
