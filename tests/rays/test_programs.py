@@ -126,6 +126,21 @@ def test_adding_to_an_element_loses_no_update(device, element):
     np.testing.assert_array_equal(out, np.array([count] * 3 + [0, 0]).astype(element))
 
 
+def convert(i, given, table, whole, reals):
+    whole[0], reals[0] = given[0], given[0]
+    whole[1], reals[1] = int(given[0]), given[0] < reals[2]
+    whole[2] = table[given[1]]
+
+
+@pytest.mark.parametrize("element", ["int8", "int32", "uint8", "uint16"])
+def test_narrow_integers_keep_their_sign(device, element):
+    value, index = (np.iinfo(element).max, 2) if element[0] == "u" else (-100, -1)
+    whole, given = device.put(np.zeros(3, "int64")), np.array([value, index], element)
+    reals = run(device, convert, 1, given, np.arange(3), whole, np.zeros(3, "float32"))
+    assert device.get(whole).tolist() == [value, value, 2]
+    assert reals.tolist() == [value, value < 0, 0]
+
+
 def combine(i, flags, rows, reals, out):
     flags[0] += True
     flags[1] |= i == 77

@@ -94,7 +94,7 @@ def add_blocks(
             deepest = max(spans[STRIP + column], deepest)
             cleared = max(spans[2 * STRIP + column], cleared)
         patch = COUNTERS + top // PATCH * _patches(camera.width) + left // PATCH
-        counters[patch] = -int32(cleared + 1.0)
+        counters[patch] = -int(cleared + 1.0)
         side = PATCH if camera.fx >= 2.0 * deepest else PATCH // 2
         for corner in range(1 if side == PATCH else 4):
             tile, low = _Tile(left + side * (corner & 1), top + side * (corner >> 1), side), nearest

@@ -149,7 +149,10 @@ def getter(constant: int | None) -> FunctionType:
                 raise ProgramError(f"index {constant} is out of range for a tuple of {len(x)}")
             return f"    return x[{constant % len(x)}]\n"
         if len(indices) == rank:
-            return _located(rank, indices, "x.data[0]") + "    return x.data[start]\n"
+            # The CUDA compiler mistakes the sign of a narrow integer in several conversions.
+            is_narrow = hasattr(x[0].dtype, "signed") and x[0].dtype.bitwidth < 64
+            first, own = (f"{'int64' * is_narrow}(x.data[{cell}])" for cell in ("0", "start"))
+            return _located(rank, indices, first) + f"    return {own}\n"
         shape = _fields("shape", len(indices), rank)
         strides = _fields("strides", len(indices), rank)
         nothing = (
@@ -164,9 +167,9 @@ def getter(constant: int | None) -> FunctionType:
     return _generic(f"get {constant}", choose)
 
 
-def _stored(cell: str, value: str, kind: Any) -> str:
-    """Return the line that writes a value to an element."""
-    return f"    x.data[{cell}] = {value}\n"
+def _setting(x: Any, y: Any) -> str:
+    """Return the lines that store a value, converted with the sign that its own type has."""
+    return _writing(x, y, lambda cell, value, _: f"    x.data[{cell}] = {x[0].dtype}({value})\n")
 
 
 def _writing(x: Any, y: Any, write: Callable[[str, str, Any], str]) -> str:
@@ -226,7 +229,7 @@ def updater(operator: str) -> FunctionType:
     return _generic(f"update {operator}", choose)
 
 
-setter = _generic("set", lambda x, y: _writing(x, y, _stored))
+setter = _generic("set", _setting)
 length = _generic(
     "len", lambda x, y: "    return len(x)\n" if _rank(x) is None else "    return x.shape[0]\n"
 )
