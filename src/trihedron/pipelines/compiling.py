@@ -1,5 +1,6 @@
 """Filling the cache of compiled kernels, on all cores."""
 
+import gc
 import pickle
 import subprocess
 import sys
@@ -78,6 +79,9 @@ def compile_all(
 def serve() -> None:
     """Compile each kernel that the parent names, and answer with a line."""
     answers, sys.stdout = sys.stdout, sys.stderr
+    # The CUDA compiler would import PyTorch if it could, and collecting is a quarter of its time.
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    gc.set_threshold(1_000_000)
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         item, target, chip = pickle.load(sys.stdin.buffer)
         backend_of(target, "target").build(
