@@ -220,5 +220,5 @@ def follow_chains(
     if found > room:
         return None
     pairs, flags = place.to_numpy(place.sort(keys[:found], 0)), place.to_numpy(flags)
-    drop_in_order.on(NUMPY, "float32", (found,))(pairs, count, flags)
+    drop_in_order.on(NUMPY, "float32", (1,))(pairs, found, count, flags)
     return place.upload(flags)

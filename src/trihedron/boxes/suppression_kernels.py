@@ -281,9 +281,12 @@ def _await_rivals(work: Work, slot: int, rivals: Ints32, found: int) -> int:
     return state
 
 
-@kernel(serial=True)
-def drop_in_order(k: int, pairs: Ints, count: int, flags: Ints32) -> None:
-    """Let a box that is still flagged drop a worse one. `pairs` are `i * count + j`, rising."""
-    i, j = pairs[k] // count, pairs[k] % count
-    if (i < j) & (flags[i] != 0):
-        flags[j] = 0
+@kernel()
+def drop_in_order(index: int, pairs: Ints, total: int, count: int, flags: Ints32) -> None:
+    """Let each box that is still flagged drop worse ones. `pairs` are `i * count + j`, rising."""
+    i = 0
+    for k in range(total):
+        while pairs[k] >= (i + 1) * count:
+            i += 1
+        if (pairs[k] - i * count > i) & (flags[i] != 0):
+            flags[pairs[k] - i * count] = 0

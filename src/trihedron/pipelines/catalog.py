@@ -42,9 +42,10 @@ _ONLY_ON: dict[Target, str] = {
     "cuda": r"trace_incoherent|write_curve_voxel",
 }
 _ONLY_IN: dict[Precision, str] = {
-    "float32": r"^fusion\.(tracking|esdf\.seeds|tsdf\.(?!editing|.*(sample_point|write_vertices)))"
-    r"|voxel_hash|\.bvh\.|^rays\.build\.(?!.*copy_vertex)|thread_pool|odometry",
-    "float64": r"take_step|esdf\.transform|tsdf\.editing|write_cone|measure_face|add_rows",
+    "float32": r"^fusion\.(tracking|esdf\.(?!sampling))|voxel_hash"
+    r"|^fusion\.tsdf\.(?!editing|.*(sample_point|write_vertices))"
+    r"|\.bvh\.|^rays\.build\.(?!.*copy_vertex)|thread_pool|odometry",
+    "float64": r"take_step|tsdf\.editing|write_cone|measure_face|add_rows",
 }
 _ALWAYS = r"^runtime|^io|geometry\.points"
 _ON_POINTS = r"spatial\.(hilbert|morton|point_tree|exhaustive|labelling|voxel_hash)"

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
+_FEW = 12
+"""A record of no more numbers, and no buffer, is flattened sooner than it is looked up."""
 _LAUNCH = """
 def {name}(_count, _cost_ns, _times, _shape, {arguments}):
     {unpacking}
@@ -72,7 +74,8 @@ def make_launcher(
             labels.append((label, element))
             return f"_{element}({name}, {label!r}), " if item.is_buffer else f"{name}, "
         members = [f"{name}_{number}_" for number in range(len(item.members))]
-        has_function = item.record and any(part.is_buffer for part in _parameters(item))
+        flat = [*_parameters(item)]
+        has_function = item.record and (len(flat) > _FEW or any(part.is_buffer for part in flat))
         own = [] if has_function else lines
         if item.record:
             scope[f"_type_{name}"], scope[f"_reused_{name}"] = item.record, _reusable(item.record)

@@ -31,8 +31,7 @@ Element: TypeAlias = Literal["float32", "float64", "int32", "int64", "uint8", "b
 HOST = -1
 """The `gpu` of arrays in main memory."""
 _UNCHECKED_ELEMENTS = 2**20
-_SMALL_COPY = 2**16
-"""The bytes that the driver takes from main memory without waiting for the device."""
+_ELEMENTS: dict[Any, Element] = {np.dtype(name): name for name in get_args(Element)}
 _numpy_address, _NUMPY_DATA = ctypes.c_size_t.from_address, object.__basicsize__
 """In NumPy's C interface an array's first field is its data. Reading it is 10 times as fast as
 asking for it, which is most of a small launch's time."""
@@ -244,7 +243,52 @@ class TorchHost(Place):
         return sys.modules["torch"].from_numpy(array)
 
 
-class TorchCuda(Place):
+class CudaPlace(Place):
+    """What the libraries on a GPU share. Copies go straight to the driver, which is faster."""
+
+    def stored_type(self, array: Array) -> Any:
+        """Return the NumPy type of a working array whose memory has its values in order."""
+        raise NotImplementedError
+
+    def upload(self, array: Array) -> Array:
+        if not (
+            type(array) is np.ndarray and array.dtype in _ELEMENTS and array.flags.c_contiguous
+        ):
+            return self.upload_any(array)
+        out = self.empty(array.shape, _ELEMENTS[array.dtype])
+        if size := array.nbytes:
+            driver_of(self.gpu).write(
+                self.address(out), super().address(array), size, self.stream()
+            )
+        return out
+
+    def upload_any(self, array: Array) -> Array:
+        return super().upload(array)
+
+    def clear(self, array: Array) -> Array:
+        if size := array.nbytes:
+            driver_of(self.gpu).clear(self.address(array), size, self.stream())
+        return array
+
+    def zeros(self, shape: tuple[int, ...], element: Element) -> Array:
+        return self.clear(self.empty(shape, element))
+
+    def first(self, array: Array, count: int) -> list[Any]:
+        return self.download(array, (min(count, array.shape[0]),)).tolist()  # type: ignore[no-any-return]
+
+    def first_soon(self, counters: Array, count: int) -> Callable[[], list[int]]:
+        wait = driver_of(self.gpu).read_soon(self.address(counters), 8 * count, self.stream())
+        return lambda: memoryview(wait()).cast("q").tolist()
+
+    def download(self, array: Array, shape: tuple[int, ...]) -> Array:
+        """Return the start of an array that has a `stored_type`."""
+        out = np.empty(shape, self.stored_type(array))
+        if size := out.nbytes:
+            driver_of(self.gpu).read(super().address(out), self.address(array), size, self.stream())
+        return out
+
+
+class TorchCuda(CudaPlace):
     library = "PyTorch"
 
     def __init__(self, gpu: int) -> None:
@@ -255,7 +299,6 @@ class TorchCuda(Place):
         self._device = torch.device("cuda", gpu)
         self._types = {name: getattr(torch, name) for name in get_args(Element)}
         self._numpy_types = {dtype: np.dtype(name) for name, dtype in self._types.items()}
-        self._elements = {np.dtype(name): name for name in self._types}
         self._makers: dict[str, Callable[[tuple[int, ...]], Array]] = {}
 
     def asarray(self, array: Array) -> Array:
@@ -266,42 +309,15 @@ class TorchCuda(Place):
     def share(self, array: Array) -> Array:
         return self._torch.from_dlpack(array)
 
-    def upload(self, array: Array) -> Array:
-        is_plain = type(array) is np.ndarray and array.dtype in self._elements
-        if not (is_plain and array.nbytes <= _SMALL_COPY):
-            return super().upload(array)
-        # PyTorch's own copy would wait for all the work that is queued.
-        source, out = array.copy(), self.empty(array.shape, self._elements[array.dtype])
-        if size := source.nbytes:
-            driver_of(self.gpu).write(
-                out.data_ptr(), Place.address(self, source), size, self.stream()
-            )
-        return out
-
     def to_numpy(self, array: Array) -> Array:
-        is_plain = type(array) is self._torch.Tensor and array.dtype in self._numpy_types
-        if is_plain and array.get_device() == self.gpu and self._is_as_stored(array):
-            return self._read(array, array.shape)
+        if self.stored_type(array) is not None:
+            return self.download(array, array.shape)
         return (array.float() if array.dtype is self._torch.bfloat16 else array).numpy(force=True)
 
-    def first(self, array: Array, count: int) -> list[Any]:
-        return self._read(array, (min(count, array.numel()),)).tolist()  # type: ignore[no-any-return]
-
-    def first_soon(self, counters: Array, count: int) -> Callable[[], list[int]]:
-        wait = driver_of(self.gpu).read_soon(counters.data_ptr(), 8 * count, self.stream())
-        return lambda: memoryview(wait()).cast("q").tolist()
-
-    def _is_as_stored(self, array: Array) -> bool:
-        """Return whether a tensor's memory holds its values, in order."""
-        return array.is_contiguous() and self._torch._C._has_storage(array) and not array.is_neg()
-
-    def _read(self, array: Array, shape: tuple[int, ...]) -> Array:
-        out = np.empty(shape, self._numpy_types[array.dtype])
-        if size := out.nbytes:
-            driver_of(self.gpu).read(
-                Place.address(self, out), array.data_ptr(), size, self.stream()
-            )
-        return out
+    def stored_type(self, array: Array) -> Any:
+        is_plain = type(array) is self._torch.Tensor and array.get_device() == self.gpu
+        is_plain = is_plain and self._torch._C._has_storage(array) and array.is_contiguous()
+        return self._numpy_types.get(array.dtype) if is_plain and not array.is_neg() else None
 
     def view(self, array: Array) -> Array:
         return array.detach()
@@ -316,14 +332,6 @@ class TorchCuda(Place):
             like = self._torch.empty(0, dtype=self._types[element], device=self._device)
             make = self._makers[element] = like.new_empty
         return make(shape)
-
-    def zeros(self, shape: tuple[int, ...], element: Element) -> Array:
-        return self.clear(self.empty(shape, element))
-
-    def clear(self, array: Array) -> Array:
-        if size := array.nbytes:
-            driver_of(self.gpu).clear(array.data_ptr(), size, self.stream())
-        return array
 
     def full(self, shape: tuple[int, ...], element: Element, value: float) -> Array:
         return self._torch.full(shape, value, dtype=self._types[element], device=self._device)
@@ -376,7 +384,7 @@ class TorchCuda(Place):
         return flags.nonzero().view(-1)
 
 
-class CuPy(Place):
+class CuPy(CudaPlace):
     library = "CuPy"
 
     def __init__(self, gpu: int) -> None:
@@ -401,7 +409,10 @@ class CuPy(Place):
             return self._cupy.from_dlpack(array)
 
     def to_numpy(self, array: Array) -> Array:
-        return array.get()
+        return array.get() if self.stored_type(array) is None else self.download(array, array.shape)
+
+    def stored_type(self, array: Array) -> Any:
+        return array.dtype if array.flags.c_contiguous and array.device.id == self.gpu else None
 
     def view(self, array: Array) -> Array:
         return array
@@ -417,17 +428,9 @@ class CuPy(Place):
         with self.selected():
             return self._cupy.empty(shape, element)
 
-    def zeros(self, shape: tuple[int, ...], element: Element) -> Array:
-        with self.selected():
-            return self._cupy.zeros(shape, element)
-
     def full(self, shape: tuple[int, ...], element: Element, value: float) -> Array:
         with self.selected():
             return self._cupy.full(shape, value, element)
-
-    def clear(self, array: Array) -> Array:
-        with self.selected():
-            return super().clear(array)
 
     def cumsum(self, counts: Array) -> Array:
         with self.selected():
@@ -502,11 +505,11 @@ class JaxCuda(CuPy):
     def asarray(self, array: Array) -> Array:
         return self.export(super().asarray(array)) if isinstance(array, np.ndarray) else array
 
-    def upload(self, array: Array) -> Array:
+    def upload_any(self, array: Array) -> Array:
         return super().asarray(array)  # through JAX, 64-bit numbers might be cut to 32
 
     def to_numpy(self, array: Array) -> Array:
-        return self.view(array).get()
+        return super().to_numpy(self.view(array))
 
     def view(self, array: Array) -> Array:
         if isinstance(array, self._cupy.ndarray):

@@ -9,6 +9,7 @@ from ...geometry.pinhole import Rigid
 from ...geometry.vectors import Mat3, Vec3, matvec, scale
 from ...runtime.arrays import Array
 from ...runtime.lang import UNUSED, value_on
+from ...runtime.launcher import reused
 from ...spatial.voxel_hash import Cell
 from ..tsdf.grid import VoxelGrid
 from ..tsdf.marching_cubes import find_surface
@@ -43,7 +44,9 @@ def _box(grid: VoxelGrid, low: NDArray[np.float64], voxel: float, shape: Cell) -
     forward = Mat3(*(Vec3(x * ratio, y * ratio, z * ratio) for x, y, z in rows))
     back = Mat3(*(Vec3(x / ratio, y / ratio, z / ratio) for x, y, z in zip(*rows, strict=True)))
     base = Cell(base.x & -2, base.y & -2, base.z & -2)
-    return Box(shape, base, Rigid(forward, shift), Rigid(back, scale(matvec(back, shift), -1.0)))
+    return reused(
+        Box(shape, base, Rigid(forward, shift), Rigid(back, scale(matvec(back, shift), -1.0)))
+    )
 
 
 def fill_field(
@@ -57,10 +60,13 @@ def fill_field(
     """Write the distances and the observed flags of a box of cells."""
     store, place, field = grid.store, grid.store.place, grid.store.field()
     x, y, z = shape = Cell._make(out[0].shape)
-    box, padded = _box(grid, low, voxel, shape), ((x + 2) * (y + 2) * (z + 2),)
+    padded = ((x + 2) * (y + 2) * (z + 2),)
+    truncation = grid.truncation / grid.lattice.voxel
+    slabs = find_surface(store, place.arange(store.table.size), min_weight, truncation, math.inf)[0]
     seeds, spare = place.full(padded, "int64", NO_SEED), place.empty(padded, "int64")
     states, (distances, observed) = place.zeros((x, y, z), "uint8"), out
     place.clear(observed)
+    box = _box(grid, low, voxel, shape)
 
     # The voxels come last, since they know better than the record of free space.
     sources = [(store.free.table.table(), store.free.words, 16)] if store.free else []
@@ -68,8 +74,6 @@ def fill_field(
         threads = (table.size - 1, value_on(place.target, SHARES))
         classify = classify_cells.on(place, "float32", threads, cost_ns=1000.0)
         classify(table, field, words, side, box, states, observed)
-    truncation = grid.truncation / grid.lattice.voxel
-    slabs = find_surface(store, place.arange(store.table.size), min_weight, truncation, math.inf)[0]
     seed = seed_surface.on(
         place,
         "float32",
@@ -81,15 +85,15 @@ def fill_field(
         runs = (x, y, -(-z // value_on(place.target, RUN)))
         seed_frontier.on(place, "float32", runs, cost_ns=300.0)(shape, states, seeds)
 
-    # In the padded arrays y runs fastest, then x, so that neighbouring threads read together.
-    row, layer = y + 2, (x + 2) * (y + 2)
-    along_z, along_x = Layout(layer, row, 1, layer), Layout(layer + row, layer, 1, row)
-    along_y = Layout(layer + row + 1, row, layer, 1)
-    spread = spread_seeds.on(place, "float64", (x + 2, y + 2), cost_ns=4.0 * z)
+    # In the padded arrays z runs fastest, then y, so that neighbouring threads read together.
+    row, layer = z + 2, (y + 2) * (z + 2)
+    along_z, along_x = Layout(1, layer, row, 1), Layout(layer + 1, row, 1, layer)
+    along_y = Layout(layer + row + 1, layer, 1, row)
+    spread = spread_seeds.on(place, "float32", (x + 2, y + 2), cost_ns=4.0 * z)
     spread(Lines(seeds, along_z, z, 3 * OFFSET_BITS), spare, along_z)
-    spread = spread_seeds.on(place, "float64", (z, y + 2), cost_ns=6.0 * x)
+    spread = spread_seeds.on(place, "float32", (y + 2, z), cost_ns=6.0 * x)
     spread(Lines(spare, along_x, x, 2 * OFFSET_BITS), seeds, along_x)
     farthest = (math.hypot(*shape) + SEARCHED_BEYOND) * voxel
     output = Output(distances, Layout(0, y * z, 1, z), voxel / STEPS, farthest, unknown_is_free)
-    finish = write_distances.on(place, "float64", (x, z), cost_ns=8.0 * y)
+    finish = write_distances.on(place, "float32", (x, z), cost_ns=8.0 * y)
     finish(Lines(seeds, along_y, y, OFFSET_BITS), spare, states, output)

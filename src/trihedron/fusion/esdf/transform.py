@@ -12,7 +12,7 @@ cell's centre along the axes that are still to come. All are in steps.
 from typing import NamedTuple
 
 from ...runtime.kernel import kernel
-from ...runtime.lang import Bytes, Floats32, Ints, in_float32, lowest_bit, real, select, sqrt
+from ...runtime.lang import Bytes, Floats32, Ints, int32, lowest_bit, real, reciprocal, select, sqrt
 
 STEPS, OFFSET_BITS = 32, 12
 """The steps in a cell's side, and the bits of an offset."""
@@ -62,7 +62,7 @@ def _mean_steps(sums: int, field: int) -> int:
         sums >> field * SUM_BITS & (1 << SUM_BITS) - 1,
         sums >> 3 * SUM_BITS & MOST_SUMMED,
     )
-    return int(real(total) / real(count) + 0.5) - STEPS // 2
+    return int(int32(real(total) * reciprocal(real(count)) + 0.5)) - STEPS // 2
 
 
 def _start(layout: Layout, i: int, j: int) -> int:
@@ -130,7 +130,9 @@ def _pushed(stack: _Stack, top: _Top, position: int) -> _Top:
         top = _popped(stack, top)
     if (top.size > 0) & (run * (stack.lines.size - 1) <= rise):
         return top
-    first = int(real(rise) / real(run)) + 1 if top.size else 0
+    # Rounding can only give a cell to a seed that is all but as near.
+    first = int(int32(real(rise) * reciprocal(real(run)))) + 1
+    first = min(max(first, top.first + 1), stack.lines.size - 1) if top.size else 0
     stack.items[stack.bottom + top.size * stack.pitch] = top.position + 1 << _POSITION_BITS | first
     return _Top(top.size + 1, entry, centre, height, first, position, top.position)
 
@@ -192,14 +194,9 @@ def write_distances(i: int, j: int, lines: Lines, items: Ints, states: Bytes, ou
         for cell in range(group, max(group - _GROUP, -1), -1):
             if cell < top.first:
                 top = _popped(stack, top)
-            distance = _root(_squared(top, cell)) * out.step if top.size else out.farthest
+            distance = sqrt(real(_squared(top, cell))) * out.step if top.size else out.farthest
             out.distances[bottom + cell * pitch] = _signed(distance, known, out.unknown_is_free)
             known >>= 4
-
-
-@in_float32
-def _root(squared: int) -> float:
-    return sqrt(real(squared))
 
 
 def _signed(distance: float, state: int, unknown_is_free: bool) -> float:

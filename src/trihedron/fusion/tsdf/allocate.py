@@ -145,11 +145,13 @@ def _at_most(a: Cell, b: Cell) -> bool:
 def _next_depth(depth: Floats32, camera: Pinhole, tile: _Tile, beyond: float) -> float:
     """Return the least of a tile's depths that are beyond a given one."""
     near = INFINITY
+    right = min(tile.left + tile.width, camera.width) - 1
     for y in range(tile.top, min(tile.top + tile.width, camera.height)):
         row = first_pixel(camera) + y * camera.width
-        for x in range(tile.left, min(tile.left + tile.width, camera.width)):
-            near = min(select(depth[row + x] > beyond, depth[row + x], INFINITY), near)
-    return near
+        for k in range(PATCH):  # a fixed count, so that a GPU loads them all at once
+            own = depth[row + min(tile.left + k, right)]
+            near = min(select(own > beyond, own, INFINITY), near)
+    return near if tile.left <= right else INFINITY
 
 
 def _add_box(table: Table, counters: Ints, base: Cell, box: _Box) -> bool:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ...geometry.camera import Camera
 from ...geometry.pinhole import Rigid, pinhole_from
 from ...geometry.vectors import Mat3, Vec3
+from ...runtime.launcher import reused
 from ...spatial.voxel_hash import REACH, Cell
 from .field import Extent, Viewpoint
 
@@ -75,7 +76,7 @@ class Lattice:
                 f"got a camera at {world_from_camera[:3, 3].tolist()}"
             )
         shift = Vec3(x - 8 * i, y - 8 * j, z - 8 * k)
-        return Viewpoint(pinhole_from(camera), base, Rigid(rows, shift))
+        return reused(Viewpoint(pinhole_from(camera), base, Rigid(rows, shift)))
 
     def extent(self, view: Viewpoint) -> Extent:
         """Return the volume's first and last voxels, counted from a viewpoint's base."""

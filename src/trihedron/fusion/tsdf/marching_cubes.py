@@ -37,6 +37,7 @@ from ...runtime.lang import (
     thread_ints,
     value_on,
 )
+from ...runtime.launcher import reused
 from ...spatial.voxel_hash import Cell, Table, cell_of, number_of
 from .cube_cases import CASE_FIELDS, case_table
 from .depth import CUBE_DIAGONAL
@@ -307,7 +308,7 @@ def find_surface(
     if store.cases is None:
         store.cases = place.upload(case_table())
     around, counts = place.empty((count, 27), "int32"), place.empty((3 * row,), "int64")
-    slabs = Slabs(around, masks[6 * row :], known, solid, cubes, edges, store.cases)
+    slabs = reused(Slabs(around, masks[6 * row :], known, solid, cubes, edges, store.cases))
     # A voxel that frames only saw past is not known to be near a surface, so it bounds none.
     farthest = truncation * _ROUNDING if truncation > 2 * CUBE_DIAGONAL else math.inf
     mark_voxels.on(place, "float32", (count,), cost_ns=400.0)(

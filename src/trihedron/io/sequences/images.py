@@ -1,8 +1,10 @@
 """Decoding depth and colour images."""
 
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,6 +19,8 @@ Matrix = NDArray[np.float64]
 
 DEPTH_SUFFIXES = (".png", ".tif", ".tiff", ".pgm", ".npy")
 COLOR_SUFFIXES = (".png", ".jpg", ".jpeg")
+_PNG, _CHUNK_FRAME = b"\x89PNG\r\n\x1a\n", 12
+"""A PNG file's signature, and the bytes of a chunk's length, type and checksum."""
 _SATURATED = 65535
 """What 16-bit cameras store where they have no reading, if not 0."""
 
@@ -41,12 +45,42 @@ def read_stored(source: Path | BinaryIO) -> Image:
             # Mapping checks the header's shape against the file before any memory is taken.
             stored = np.array(np.load(source, mmap_mode="r"))
             return stored[..., 0] if stored.shape[2:] == (1,) else stored
-        with PIL.Image.open(source) as image:
+        with _opened(source) as image:
             is_swapped = _is_swapped_twice(image)
             stored = np.asarray(image)
             if image.format == "PPM" and image.mode == "I" and isinstance(source, Path):
                 return _unstretched(stored, source)
             return _swapped(stored, image) if is_swapped else stored
+
+
+def _opened(source: Path | BinaryIO) -> PIL.Image.Image:
+    """Return an image that will be decoded from memory, in one call.
+
+    A thread gives up Python's lock for each read and each piece that it decodes. On many cores,
+    waiting to get it back would take longer than the decoding.
+    """
+    data = source.read_bytes() if isinstance(source, Path) else source.read()
+    image: Any = PIL.Image.open(BytesIO(_with_one_chunk(data) if data.startswith(_PNG) else data))
+    image.decodermaxblock = len(data)
+    return image  # type: ignore[no-any-return]
+
+
+def _with_one_chunk(png: bytes) -> bytes:
+    """Return a PNG file with its run of IDAT chunks joined, or as it is if it has no whole one."""
+    first, end, pieces = len(_PNG), len(_PNG), []
+    while end + _CHUNK_FRAME <= len(png):
+        size, kind = struct.unpack_from(">I4s", png, end)
+        if kind == b"IDAT" and end + size + _CHUNK_FRAME <= len(png):
+            pieces.append(png[end + 8 : end + 8 + size])
+        elif pieces:
+            break
+        end += size + _CHUNK_FRAME
+        first = first if pieces else end
+    if len(pieces) < 2:
+        return png
+    head = struct.pack(">I4s", sum(map(len, pieces)), b"IDAT")
+    # Pillow does not read this chunk's checksum. The compressed stream has one of its own.
+    return b"".join([png[:first], head, *pieces, bytes(4), png[end:]])
 
 
 def _is_swapped_twice(image: Any) -> bool:
@@ -71,7 +105,7 @@ def _unstretched(stored: Image, path: Path) -> Image:
 
 def read_color(source: Path | BinaryIO) -> Image:
     """Return an image as uint8 RGB."""
-    with library_errors(), PIL.Image.open(source) as image:
+    with library_errors(), _opened(source) as image:
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 

@@ -16,6 +16,8 @@ from ..install import driver_library
 _MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76
 _NO_TIMING = 2
 _TRAY_BYTES = 4096
+_SMALL_COPY = 2**16
+"""The bytes of pageable memory that the driver takes without waiting for the device."""
 
 
 class Driver:
@@ -34,8 +36,10 @@ class Driver:
         self.capability = numbers[_MAJOR].value, numbers[_MINOR].value
         self._trays: list[tuple[c_void_p, c_void_p]] = []
         """Page-locked memory that is not in use, each piece with its event."""
-        # This call never waits, so it need not let go of Python's lock.
-        self._get_context = ctypes.PyDLL(self.library._name).cuCtxGetCurrent
+        self.quick: Any = ctypes.PyDLL(self.library._name)
+        """The library for calls that only queue work. They keep Python's lock, since winning it
+        back from busy threads would take longer than they do."""
+        self._get_context = self.quick.cuCtxGetCurrent
 
     def check(self, status: int) -> None:
         if status:
@@ -74,19 +78,31 @@ class Driver:
     def clear(self, address: int, size: int, stream: int) -> None:
         """Queue the zeroing of some bytes."""
         self.call(
-            self.library.cuMemsetD8Async, c_void_p(address), 0, c_size_t(size), c_void_p(stream)
+            self.quick.cuMemsetD8Async, c_void_p(address), 0, c_size_t(size), c_void_p(stream)
         )
 
     def write(self, address: int, source: int, size: int, stream: int) -> None:
-        """Queue a copy of pageable main memory, which may be changed as soon as this returns."""
-        copy = self.library.cuMemcpyHtoDAsync_v2
-        self.call(copy, c_void_p(address), c_void_p(source), c_size_t(size), c_void_p(stream))
+        """Queue a copy of main memory, which may be changed as soon as this returns."""
+        goal, queue = c_void_p(address), c_void_p(stream)
+        if size <= _SMALL_COPY:  # of a copy, since the driver would read page-locked memory later
+            self.call(
+                self.quick.cuMemcpyHtoDAsync_v2,
+                goal,
+                ctypes.string_at(source, size),
+                c_size_t(size),
+                queue,
+            )
+        else:
+            self.call(
+                self.library.cuMemcpyHtoDAsync_v2, goal, c_void_p(source), c_size_t(size), queue
+            )
+            self.call(self.library.cuStreamSynchronize, queue)
 
     def read(self, goal: int, address: int, size: int, stream: int) -> None:
         """Copy to main memory after all that a stream has queued, and wait for that."""
         copy = self.library.cuMemcpyDtoHAsync_v2
         self.call(copy, c_void_p(goal), c_void_p(address), c_size_t(size), c_void_p(stream))
-        self.call(self.library.cuStreamSynchronize, c_void_p(stream))
+        self.call(self.quick.cuStreamSynchronize, c_void_p(stream))
 
     def read_soon(self, address: int, size: int, stream: int) -> Callable[[], bytes]:
         """Queue a copy of up to `_TRAY_BYTES`, and return the function that waits for just that."""
@@ -96,8 +112,8 @@ class Driver:
             tray, event = held = c_void_p(), self.mark(stream)
             self.call(self.library.cuMemAllocHost_v2, byref(tray), c_size_t(_TRAY_BYTES))
         size, queue = min(size, _TRAY_BYTES), c_void_p(stream)
-        self.call(self.library.cuMemcpyDtoHAsync_v2, tray, c_void_p(address), c_size_t(size), queue)
-        self.call(self.library.cuEventRecord, event, queue)
+        self.call(self.quick.cuMemcpyDtoHAsync_v2, tray, c_void_p(address), c_size_t(size), queue)
+        self.call(self.quick.cuEventRecord, event, queue)
 
         def wait() -> bytes:
             self.call(self.library.cuEventSynchronize, event)

@@ -50,7 +50,7 @@ class Program:
         )
         layout = struct.Struct(_CONFIG + fields)
         self._pack, self._arguments = layout.pack_into, _Arguments(layout.size)
-        self._call, self._launch = driver.call, driver.library.cuLaunchKernelEx
+        self._call, self._launch = driver.call, driver.quick.cuLaunchKernelEx
         self._together = TEAMS_PER_PROCESSOR * driver.processors if kernel.cooperative else 0
         self._threads = block_size(kernel)
         self._indices_per_block = 1 if kernel.team else self._threads
