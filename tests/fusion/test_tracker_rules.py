@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from trihedron import Camera, fusion, pose
-from trihedron.fusion.tracking.pyramid import Image, filter_depths, halved, level_of, new_pyramid
+from trihedron.fusion.tracking.pyramid import Image, depth_filters, halved, level_of, new_pyramid
 from trihedron.geometry.pinhole import Pinhole
 from trihedron.runtime.arrays import locate
 
@@ -216,7 +216,7 @@ def test_the_filter_closes_cracks_and_keeps_a_slope(device, stride):
     slope, camera = (100 + 0.5 * x + 0.2 * y).astype("float32"), Pinhole(80, 60, 80, 80, 39.5, 29.5)
     place, cracked = locate("depth", device.put(slope * (x % 7 > 0) * (y % 9 > 0)))
     out = level_of(new_pyramid(place, camera if stride == 1 else halved(camera)), 0)
-    filter_depths(place, Image(cracked, 0, 80, camera), [out])
+    depth_filters(place, Image(cracked, 0, 80, camera), [out])[0]()
     found = device.get(out.values)[out.first :][: out.camera.height * out.pitch].reshape(
         -1, out.pitch
     )

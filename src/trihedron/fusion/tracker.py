@@ -141,7 +141,7 @@ class Tracker:
             match, status = finder.find()
             grid.load_kernels(frame)
             with Uninterrupted():
-                pixels = 0 if status == Status.LOST else grid.fuse(frame, match.pose)
+                pixels = 0 if status == Status.LOST else grid.integrate(frame, match.pose)
                 if not grid.blocks:  # the first frame was blank
                     return Step(last, Status.LOST, 0.0, 0.0, 0)
                 finder.remember(match, status)

@@ -167,6 +167,8 @@ def _write_block(out: Floats32, k: int, block: Mat3) -> None:
 _BLOCKS = np.arange(27).reshape(3, 3, 3)
 _HESSIAN = np.block([[_BLOCKS[0], _BLOCKS[1]], [_BLOCKS[1].T, _BLOCKS[2]]])
 _IDENTITY = np.eye(6)
+_TURNING = np.array([0, 7, 14, 19, 20, 24, 26, 30, 31])
+"""The entries of a 6 x 6 matrix whose first three columns turn about a point."""
 _DAMPING = 1e-6 * _IDENTITY
 
 
@@ -194,8 +196,7 @@ class Equations:
         x, y, z = self.centre.tolist()
         s = 1 / math.sqrt(max(self.reach**2 - (x * x + y * y + z * z), 1e-6 * self.reach**2))
         about_centre = _IDENTITY.copy()
-        about_centre[:, :3] = [[1, 0, 0], [0, 1, 0], [0, 0, 1], [0, -z, y], [z, 0, -x], [-y, x, 0]]
-        about_centre[:, :3] *= s
+        about_centre.put(_TURNING, (s, s, s, -z * s, y * s, z * s, -x * s, -y * s, x * s))
         hessian = about_centre.T @ self.hessian @ about_centre
         strengths, twists = np.linalg.eigh(hessian + hessian.T)
         return strengths / 2, about_centre @ twists

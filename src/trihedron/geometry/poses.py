@@ -8,7 +8,6 @@ import numpy as np
 from ..runtime.arrays import Array, as_reals, locate_both, on_host, quietly
 from ..runtime.devices import on_own_gpu
 
-_IDENTITY = np.eye(4)
 _AFFINE_SLACK, _LAST_ROW_SLACK, _ROTATION_SLACK = 1e-4, 1e-3, 0.01
 """What poses that were rounded to a few decimals, or inverted in float32, may be off by."""
 _FLOAT64_NOISE = 1e-14
@@ -135,9 +134,9 @@ def rigid(name: str, value: Array) -> Array:
 
 def inverse(rigid_pose: Array) -> Array:
     """Return the inverse of one rigid NumPy pose."""
-    back = _IDENTITY.copy()
-    back[:3, :3], back[:3, 3] = rigid_pose[:3, :3].T, -rigid_pose[:3, 3] @ rigid_pose[:3, :3]
-    return back
+    (a, b, c, x), (d, e, f, y), (g, h, i, z), _ = rigid_pose.tolist()
+    u, v, w = -(a * x + d * y + g * z), -(b * x + e * y + h * z), -(c * x + f * y + i * z)
+    return np.array((a, d, g, u, b, e, h, v, c, f, i, w, 0.0, 0.0, 0.0, 1.0)).reshape(4, 4)
 
 
 def quaternion_of(poses: Array) -> Array:

@@ -122,9 +122,12 @@ class Scene(RayQueries, PointQueries, SensorQueries):
             raise ValueError(
                 f"world_from_instance must have shape ({count}, 4, 4), got {tuple(poses.shape)}"
             )
-        own = self.home.place.empty((count, 4, 4), "float64")
-        own[...] = moved(poses, source, self.home.place)
-        return own
+        place = self.home.place
+        own = place.contiguous(given := moved(poses, source, place), "float64")
+        if place.address(own) == place.address(given):
+            own = place.empty((count, 4, 4), "float64")
+            own[...] = given
+        return own if own.ndim == 3 else own[None]
 
     @property
     def device(self) -> str:

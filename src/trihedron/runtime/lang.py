@@ -312,8 +312,13 @@ def has_turn(key: int) -> bool:
 
 
 @primitive
+def clock() -> int:
+    """Return a GPU's count of cycles. A CPU gives 0."""
+
+
+@primitive
 def pause(nanoseconds: int) -> None:
-    """Let this thread of a GPU rest, for at most about a millisecond. A CPU goes straight on."""
+    """Let this thread of a GPU rest, for a time that ends with others' rests. A CPU goes on."""
 
 
 @primitive

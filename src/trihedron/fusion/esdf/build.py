@@ -85,13 +85,13 @@ def fill_field(
         runs = (x, y, -(-z // value_on(place.target, RUN)))
         seed_frontier.on(place, "float32", runs, cost_ns=300.0)(shape, states, seeds)
 
-    # In the padded arrays z runs fastest, then y, so that neighbouring threads read together.
-    row, layer = z + 2, (y + 2) * (z + 2)
-    along_z, along_x = Layout(1, layer, row, 1), Layout(layer + 1, row, 1, layer)
-    along_y = Layout(layer + row + 1, layer, 1, row)
+    # In the padded arrays y runs fastest, then x, so that neighbouring threads write together.
+    row, layer = y + 2, (x + 2) * (y + 2)
+    along_z, along_x = Layout(layer, row, 1, layer), Layout(layer + row, layer, 1, row)
+    along_y = Layout(layer + row + 1, row, layer, 1)
     spread = spread_seeds.on(place, "float32", (x + 2, y + 2), cost_ns=4.0 * z)
     spread(Lines(seeds, along_z, z, 3 * OFFSET_BITS), spare, along_z)
-    spread = spread_seeds.on(place, "float32", (y + 2, z), cost_ns=6.0 * x)
+    spread = spread_seeds.on(place, "float32", (z, y + 2), cost_ns=6.0 * x)
     spread(Lines(spare, along_x, x, 2 * OFFSET_BITS), seeds, along_x)
     farthest = (math.hypot(*shape) + SEARCHED_BEYOND) * voxel
     output = Output(distances, Layout(0, y * z, 1, z), voxel / STEPS, farthest, unknown_is_free)

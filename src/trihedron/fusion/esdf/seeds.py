@@ -142,7 +142,7 @@ def _voxel_state(field: Field, base: Cell, voxel: int, point: Vec3) -> int:
 def _add_seed(seeds: Ints, shape: Cell, point: Vec3, is_summed: bool) -> None:
     """Count a point toward the mean of its cell, or else make it the seed if it is the nearest.
 
-    The seeds have a layer of cells all round for the points outside, and run fastest in z, then y.
+    The seeds have a layer of cells all round for the points outside, and run fastest in y, then x.
     """
     x = min(max(int(rint(point.x + _TIE)), -1), shape.x)
     y = min(max(int(rint(point.y + _TIE)), -1), shape.y)
@@ -150,7 +150,7 @@ def _add_seed(seeds: Ints, shape: Cell, point: Vec3, is_summed: bool) -> None:
     gap = sub(point, vector_of(Cell(x, y, z)))
     if largest(absolute(gap)) <= SEARCHED_BEYOND:
         i, j, k = _in_steps(gap.x), _in_steps(gap.y), _in_steps(gap.z)
-        cell, half = ((x + 1) * (shape.y + 2) + y + 1) * (shape.z + 2) + z + 1, STEPS // 2
+        cell, half = ((z + 1) * (shape.x + 2) + x + 1) * (shape.y + 2) + y + 1, STEPS // 2
         if is_summed & _is_in(shape, x, y, z):
             atomic_add(
                 seeds,

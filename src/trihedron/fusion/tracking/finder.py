@@ -202,4 +202,5 @@ class Finder:
 
 def _near(match: Match, start: Matrix) -> Match:
     """Return a match, or no match if it turned too far from its start."""
-    return match if np.trace(inverse(start) @ match.pose) >= _LEAST_TRACE else Match(start)
+    trace = 1 + np.vdot(start[:3, :3], match.pose[:3, :3])
+    return match if trace >= _LEAST_TRACE else Match(start)

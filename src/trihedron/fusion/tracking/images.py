@@ -1,5 +1,6 @@
 """The images that a tracker matches: the frame's pyramids, and the model's depth and normals."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ...runtime.lang import UNUSED, value_on
 from ...runtime.launcher import reused
 from ..tsdf.counters import READINGS, TOTALS, USED
 from ..tsdf.depth import first_pixel
+from ..tsdf.field import Viewpoint
 from ..tsdf.frames import Frame
 from ..tsdf.grid import VoxelGrid
 from ..tsdf.raycast import Canvas
@@ -19,8 +21,8 @@ from .pyramid import (
     Image,
     Pyramid,
     at_most,
+    depth_filters,
     fill_brightness,
-    filter_depths,
     halved,
     images_of,
     level_of,
@@ -65,6 +67,7 @@ class Images:
         self._drawn = Image(
             place.empty((drawn.height, drawn.width), "float32"), 0, drawn.width, drawn
         )
+        self._drawn_camera = Camera(*drawn)
         self._rough_normals = place.empty((pixels(drawn), 3), "float32")
         self._smooth = level_of(new_pyramid(place, at_most(drawn, _MOST_NORMALS), 1), 0)
         self._normals = place.empty((self._smooth.camera.height, self._smooth.pitch, 3), "float32")
@@ -73,6 +76,8 @@ class Images:
         """The keyframe whose brightness was last brought to the device, and that."""
         self._last: tuple[Model, Matrix] | None = None
         self._uses = 0
+        self._filters: tuple[object, list[Callable[[], None]]] = None, []
+        self._view: Viewpoint | None = None
         blank = Pyramid(UNUSED, self.depths.camera, 1)
         self.no_colors = reused(Colors(False, blank, _STILL, blank, _STILL))
         self.finished = place.zeros((1,), "int32")
@@ -86,10 +91,15 @@ class Images:
     def load(self, frame: Frame, world_from_camera: Matrix) -> None:
         """Make a frame's pyramids. Its rough pose matters only to a bounded volume."""
         grid, place = self.grid, self.place
-        view = grid.viewpoint(frame.camera, world_from_camera)
+        if grid.lattice.dims is not None or self._view is None:
+            self._view = grid.viewpoint(frame.camera, world_from_camera)
+        view = self._view
         work = grid.clean(frame, view, grid.params(view))
-        given = Image(work.depth, first_pixel(view.camera), view.camera.width, view.camera)
-        filter_depths(place, given, self._too_fine + self.levels)
+        if self._filters[0] is not work:
+            given = Image(work.depth, first_pixel(view.camera), view.camera.width, view.camera)
+            self._filters = work, depth_filters(place, reused(given), self._too_fine + self.levels)
+        for launch in self._filters[1]:
+            launch()
         if grid.lattice.dims is not None:
             counts = place.first(work.counters, TOTALS)
             self.share_inside = counts[USED] / max(counts[READINGS], 1)
@@ -113,14 +123,14 @@ class Images:
     def drawn_model(self, world_from_camera: Matrix) -> Model:
         """Return the volume as the camera would see it. This overwrites the last model."""
         canvas = Canvas(self._drawn.values, self._rough_normals, UNUSED, False, 1.0, _STILL.rows)
-        self.grid.raycast(Camera(*self._drawn.camera), world_from_camera, canvas)
+        self.grid.raycast(self._drawn_camera, world_from_camera, canvas)
         self._last, self._uses = (self.model_of(self._drawn), world_from_camera), 1
         return self._last[0]
 
     def model_of(self, depth: Image) -> Model:
         """Return a model of a depth image that is as fine as `modelled`."""
         smooth, place, self._last = self._smooth, self.place, None
-        filter_depths(place, depth, [smooth])
+        depth_filters(place, depth, [smooth])[0]()
         write_normals.on(place, "float32", teams_over(place, smooth.camera), cost_ns=50.0)(
             smooth, self._normals
         )

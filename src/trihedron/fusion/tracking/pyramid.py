@@ -1,5 +1,7 @@
 """Pyramids of depth and of brightness: an image, and the same at a half, a quarter and so on."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -94,11 +96,13 @@ def teams_over(place: Place, camera: Pinhole) -> tuple[int, int]:
     return camera.height, -(-camera.width // value_on(place.target, LANES))
 
 
-def filter_depths(place: Place, given: Image, images: list[Image]) -> None:
-    """Fill each image from the one before. Each is as large as that, or half as large."""
+def depth_filters(place: Place, given: Image, images: list[Image]) -> list[Callable[[], None]]:
+    """Return the launches that fill each image from the one before, which is 1 or 2 times finer."""
+    launches: list[Callable[[], None]] = []
     for fine, out in pairwise([given, *images]):
         launch = filter_depth.on(place, "float32", teams_over(place, out.camera), cost_ns=300.0)
-        launch(fine, 1 if out.camera == fine.camera else 2, out)
+        launches.append(partial(launch, fine, 1 if out.camera == fine.camera else 2, out))
+    return launches
 
 
 def fill_brightness(place: Place, picture: Picture, images: list[Image]) -> None:

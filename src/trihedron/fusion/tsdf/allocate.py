@@ -39,6 +39,10 @@ STRIP = per_target(cpu=64, cuda=32)
 """The width of the strip of `TILE` rows that a team takes."""
 _SHARES = per_target(cpu=1, cuda=8)
 """The threads that share a patch's blocks, each of which takes a trip to memory."""
+ROLES = per_target(cpu=1, cuda=2)
+"""On a GPU, one team writes a strip's readings while another adds its blocks."""
+_AT_ONCE = per_target(cpu=1, cuda=8)
+"""The patches that are loaded together."""
 _NEARLY_HALF = 0.49
 """Rounds a range inward to whole voxels, but keeps one that float32 may have put just outside."""
 _BOX_DEPTH = 8.0
@@ -60,8 +64,9 @@ class _Tile(NamedTuple):
     width: int
 
 
-@kernel(rank=2, team=True)
+@kernel(rank=3, team=True)
 def add_blocks(
+    role: int,
     row: int,
     team: int,
     table: Table,
@@ -76,15 +81,17 @@ def add_blocks(
     After the frame's own, the counters get the greatest depth that each patch changes, negated.
     """
     camera, top, first, spans = view.camera, row * TILE, team * STRIP, team_reals(3 * STRIP)
-    noise = frame_noise(counters)
+    noise, adds, packs = frame_noise(counters), role == 0, role == ROLES - 1
     for k in range(0, min(STRIP, camera.width - first), LANES):
         x, near, far = first + k + lane(), broadcast(INFINITY), broadcast(0.0)
-        reach = pack_readings(depth, camera, x, top, params.truncation, noise, readings)
-        for y in range(top, min(top + TILE, camera.height)):
-            own = select(x < camera.width, depth[first_pixel(camera) + y * camera.width + x], 0.0)
+        if packs:
+            reach = pack_readings(depth, camera, x, top, params.truncation, noise, readings)
+            spans[2 * STRIP + k + lane()] = reach
+        for y in range(TILE if adds else 0):
+            pixel = first_pixel(camera) + min(top + y, camera.height - 1) * camera.width + x
+            own = select(x < camera.width, depth[pixel], 0.0)
             near, far = min(select(own > 0.0, own, INFINITY), near), max(own, far)
         spans[k + lane()], spans[STRIP + k + lane()] = near, far
-        spans[2 * STRIP + k + lane()] = reach
     sync_team()
     last = _Box(Cell(0, 0, 0), Cell(-1, -1, -1))
     for k in range(thread() // _SHARES * PATCH, min(STRIP, camera.width - first), THREADS * PATCH):
@@ -92,9 +99,12 @@ def add_blocks(
         for column in range(k, k + PATCH):
             nearest = min(spans[column], nearest)
             deepest = max(spans[STRIP + column], deepest)
-            cleared = max(spans[2 * STRIP + column], cleared)
-        patch = COUNTERS + top // PATCH * _patches(camera.width) + left // PATCH
-        counters[patch] = -int(cleared + 1.0)
+        if packs:
+            for column in range(k, k + PATCH):
+                cleared = max(spans[2 * STRIP + column], cleared)
+            counters[COUNTERS + top // PATCH * _patches(camera.width) + left // PATCH] = -int(
+                cleared + 1.0
+            )
         side = PATCH if camera.fx >= 2.0 * deepest else PATCH // 2
         for corner in range(1 if side == PATCH else 4):
             tile, low = _Tile(left + side * (corner & 1), top + side * (corner >> 1), side), nearest
@@ -211,8 +221,12 @@ def is_in_view(view: Viewpoint, centre: Vec3, unit: float, counters: Ints) -> bo
         return False
     needed = -max(int32(nearest * unit), 1)
     for row in range(top, bottom if left < right else top):
-        for column in range(left, right):
-            if counters[COUNTERS + row * _patches(camera.width) + column] < needed:
+        first = COUNTERS + row * _patches(camera.width)
+        for column in range(left, right, _AT_ONCE):
+            deepest = 0
+            for k in range(_AT_ONCE):
+                deepest = min(counters[first + min(column + k, right - 1)], deepest)
+            if deepest < needed:
                 return True
     return False
 

@@ -18,6 +18,8 @@ from .integrate import Blocks, merge_block
 from .workspace import Workspace
 
 MAX_BLOCKS = 2**25
+_CHEAP_ROWS = 4096
+"""A small volume doubles, by up to so many blocks. A large one grows by a quarter."""
 
 
 class Contents(NamedTuple):
@@ -97,7 +99,7 @@ class Store:
     def _grown(self, rows: Array, size: int, element: Element, blank: float) -> Array:
         if size <= len(rows):
             return rows
-        larger = self.place.empty((size + size // 4, VOXELS), element)
+        larger = self.place.empty((size + max(size // 4, min(size, _CHEAP_ROWS)), VOXELS), element)
         larger[: len(rows)], larger[len(rows) :] = rows, blank
         return larger
 

@@ -3,7 +3,7 @@
 from ...geometry.pinhole import Pinhole
 from ...runtime.arrays import Place
 from ...runtime.lang import value_on
-from .allocate import PATCH, STRIP, add_blocks
+from .allocate import PATCH, ROLES, STRIP, add_blocks
 from .counters import COUNTERS
 from .depth import CLEANED_ROWS, TILE, clean_depth, first_pixel
 from .field import TsdfParams, Viewpoint
@@ -30,7 +30,7 @@ class Workspace:
         self._clean = clean_depth.on(
             place, "float32", (-(-height // rows),), cost_ns=0.4 * rows * width
         )
-        strips = -(-height // TILE), -(-width // strip)
+        strips = value_on(place.target, ROLES), -(-height // TILE), -(-width // strip)
         self.add_blocks = add_blocks.on(place, "float32", strips, cost_ns=1200.0)
 
     def clean(self, depths: Depths, view: Viewpoint, params: TsdfParams) -> None:

@@ -299,6 +299,7 @@ def _atomic_try_replace(call: _Call) -> Any:
 
 
 _implement("has_turn", lambda key: types.boolean)(lambda call: ir.Constant(ir.IntType(1), 1))
+_implement("clock", lambda: types.int64)(lambda call: I64(0))
 _implement("pause", _nothing)(lambda call: None)
 _implement("fence", _nothing)(lambda call: call.builder.fence("seq_cst"))
 

@@ -463,6 +463,11 @@ def _append_if(call: _Call) -> None:
     _store_when(condition, call.operand(3, call.kinds[1].dtype), address)
 
 
+@_implement("clock", lambda: types.int64)
+def _clock(call: _Call) -> Any:
+    return llvm.inline_asm(_integer(64), [], "mov.u64 $0, %clock64;", "=l", has_side_effects=True)
+
+
 # Before compute capability 7, threads can neither compare their keys nor sleep.
 _implement("has_turn", lambda key: types.boolean)(lambda call: call.constant(1))
 _implement("pause", _nothing)(lambda call: None)

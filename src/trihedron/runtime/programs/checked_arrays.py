@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..binding import define
-from ..lang import Ints, atomic_add, atomic_try_replace, has_turn, load_fresh, pause
+from ..lang import Ints, atomic_add, atomic_try_replace, clock, has_turn, load_fresh
 
 FAULT_FIELDS = 5
 OUT_OF_RANGE, READ_ONLY = 1, 2
@@ -42,7 +42,7 @@ def report(fault: Ints, kind: int, site: int, index: int, size: int) -> None:
 # Generated helpers cannot name a primitive, so they call these.
 
 
-_LONGEST_WAIT_NS = 2**18
+_LONGEST_WAIT, _SCRAMBLE = 2**19, 0x9E3779B1
 
 
 def _add(data: Any, offset: int, value: Any) -> None:
@@ -58,13 +58,16 @@ def _try_replace(data: Any, offset: int, old: Any, new: Any) -> bool:
     return atomic_try_replace(data, offset, old, new) if has_turn(offset >> 2) else False
 
 
-def _back_off(nanoseconds: int) -> int:
-    """Wait after a lost race, and return the next wait.
+def _back_off(limit: int) -> int:
+    """Wait for a random part of some cycles after a lost race, and return the next limit.
 
     If a GPU's threads all retried at once, the time would grow with the square of their number.
     """
-    pause(nanoseconds)
-    return min(2 * nanoseconds, _LONGEST_WAIT_NS)
+    start = clock()
+    end = start + ((start * _SCRAMBLE >> 16 & 0xFFFF) * limit >> 16)
+    while clock() < end:
+        pass
+    return min(2 * limit, _LONGEST_WAIT)
 
 
 _NUMBER_TYPES = {
@@ -216,7 +219,7 @@ def updater(operator: str) -> FunctionType:
             if str(element) == "uint8":
                 new = f"uint8((old {operator} {value}) != 0) if x.is_boolean != 0 else {new}"
             return (
-                "    wait = 64\n"
+                "    wait = 256\n"
                 "    while True:\n"
                 f"        old = load(x.data, {cell})\n"
                 f"        if try_replace(x.data, {cell}, old, {new}):\n"
