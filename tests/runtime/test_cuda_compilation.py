@@ -40,7 +40,7 @@ def test_kernel_compiles(name, dtype):
     ptx = ptx_of(catalog.kernels()[name], dtype)
     # These keep areas, poses, sums or predicates in float64.
     exact = "write_area|draw_sample|icp|hull|place_instance|write_voxel_keys|sum_run|sum_powers"
-    if dtype == "float32" and not re.search(f"{exact}|average$", name):
+    if dtype == "float32" and not re.search(f"{exact}|average$|finish_both", name):
         assert stray_float64(ptx) == []
 
 

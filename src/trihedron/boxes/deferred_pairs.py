@@ -59,6 +59,16 @@ def finish_hulls(team: int, a: Reals, b: Reals, out: Reals, pairs: Pairs, span: 
     sync_team()
 
 
+_near_cuboids, _hulls = finish_near_cuboids.body, finish_hulls.body
+
+
+@kernel(team=True)
+def finish_both(team: int, a: Reals, b: Reals, out: Reals, pairs: Pairs, span: int) -> None:
+    """Do both of the above, which saves a launch where there are too few pairs to fill a GPU."""
+    _near_cuboids(team, a, b, out, pairs, span)
+    _hulls(team, a, b, out, pairs, span)
+
+
 def _queue_marked(
     out: Reals, first: int, span: int, pairs: Pairs, marker: float, queue: Ints32
 ) -> int:

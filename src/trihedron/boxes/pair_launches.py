@@ -10,7 +10,7 @@ import numpy as np
 from ..runtime.arrays import Array, Place, namespace, precision_of
 from ..runtime.lang import LANES, Precision, Reals, Strided, Target, value_on
 from . import kinds
-from .deferred_pairs import MAX_SPAN, finish_hulls, finish_near_cuboids
+from .deferred_pairs import MAX_SPAN, finish_both, finish_hulls, finish_near_cuboids
 from .kinds import QuaternionOrder
 from .loss_kernels import Forward, Sweep, gradient_kernel, penalise
 from .pair_kernels import (
@@ -28,6 +28,7 @@ from .shapes.quadrilaterals import QUADRILATERALS
 
 _TEAMS: dict[Target, int] = {"cpu": 16, "cuda": 8192}
 """Work is cut finer until there are this many pieces, to keep the whole device busy."""
+_FEW_PAIRS = 2**16
 _READING_NS, _NEAR_CUBOID_NS, _HULL_NS, _PENALTY_NS = 10.0, 100.0, 500.0, 160.0
 """Times on one core, which decide how many threads are woken."""
 
@@ -108,6 +109,8 @@ def _passes(pairing: Pairing, pairs: Pairs, target: Target) -> tuple[_Pass, ...]
         return (main,)
     span = min(MAX_SPAN, max(1, count // teams // lanes) * lanes)
     spans = (-(-count // span),)
+    if target == "cuda" and count <= _FEW_PAIRS:
+        return main, _Pass(finish_both, spans, span, span * _HULL_NS)
     near = _Pass(finish_near_cuboids, spans, span, span * _NEAR_CUBOID_NS, NEAR_CUBOIDS)
     return main, near, _Pass(finish_hulls, spans, span, span * _HULL_NS, DEFERRED)
 

@@ -39,7 +39,7 @@ FACTORIES: dict[Any, list[Any]] = {
 # The patterns below are searched for in names such as "fusion.tsdf.depth.clean_depth".
 _ONLY_ON: dict[Target, str] = {
     "cpu": r"^runtime|^io|hashed_means|drop_in_order|accept_offers|bound_child",
-    "cuda": r"trace_incoherent|write_curve_voxel",
+    "cuda": r"trace_incoherent|write_curve_voxel|finish_both",
 }
 _ONLY_IN: dict[Precision, str] = {
     "float32": r"^fusion\.(tracking|esdf\.(?!sampling))|voxel_hash"

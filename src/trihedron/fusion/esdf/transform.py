@@ -208,12 +208,17 @@ def _squared(seed: _Seed, cell: float) -> float:
     return (STEPS * cell - seed.centre) * (STEPS * cell - seed.centre) + seed.height
 
 
-@kernel(rank=2)
-def spread_seeds(i: int, j: int, lines: Lines, out: Ints, layout: Layout) -> None:
-    """Give each cell of a line the entry of the line's nearest seed.
+@kernel(rank=3)
+def spread_seeds(
+    tile: int, j: int, k: int, side: int, count: int, lines: Lines, out: Ints, layout: Layout
+) -> None:
+    """Give each cell of a line the entry of the line's nearest seed. Its `i` is below `count`.
 
     The output holds the stack meanwhile, which shrinks ahead of the cells as they are written.
     """
+    i = tile * side + k
+    if i >= count:
+        return
     start, bottom, pitch = _start(lines.layout, i, j), _start(layout, i, j), layout.per_cell
     stack = _Stack(lines, start, out, bottom, pitch, thread_reals(3 * _RING), thread_ints32(_RING))
     top = _envelope(stack)
