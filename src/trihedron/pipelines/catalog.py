@@ -73,7 +73,7 @@ JOBS = {
     r"|dbscan|fit_kernels|(copy_vertex|trace_(in)?coherent-0|pairwise_kernel-uprights|write_corners):64",
     "fuse depth": rf"{_SORTING}|{_DEPTH}|{_MESHING}",
     "track depth": rf"{_SORTING}|{_DEPTH}|{_TRACKING}|{_MESHING}",
-    "fuse scans": rf"{_SORTING}|add_scan_blocks|sum_ray|fuse_sums|{_MESHING}|odometry|{_ICP}",
+    "fuse scans": rf"{_SORTING}|add_scan_blocks|sum_rays|fuse_sums|{_MESHING}|odometry|{_ICP}",
     "register": rf"{_SORTING}|{_ALIGNING}",
     "compare": rf"{_SORTING}|{_ALIGNING}|{_SCENE}|copy_vertex|surface_sampling|copy_normals",
 }

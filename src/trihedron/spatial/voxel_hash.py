@@ -62,7 +62,11 @@ def _first_slot(table: Table, key: int) -> int:
 
 def number_of(table: Table, cell: Cell) -> int:
     """Return a cell's number. It must be within reach, and no insertion may be running."""
-    key = key_of(cell)
+    return number_at(table, key_of(cell))
+
+
+def number_at(table: Table, key: int) -> int:
+    """Like `number_of`, for a cell's key."""
     slot = _first_slot(table, key)
     held = table.keys[slot]
     while (held != key) & (held != _EMPTY):

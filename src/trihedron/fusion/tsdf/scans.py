@@ -14,23 +14,39 @@ from ...runtime.arrays import Array
 from ...runtime.exclusion import Uninterrupted
 from ...runtime.kernel import Kernel, kernel
 from ...runtime.lang import (
+    LANES,
     ON_CPU,
+    THREAD_LANES,
+    THREADS,
     TINY,
     Bytes,
     Floats32,
     Ints,
+    append_if,
     atomic_add,
     atomic_try_replace,
+    ballot,
+    broadcast,
+    count_lanes,
+    int32,
+    lane,
     load_fresh,
+    lowest_bit,
+    own_slot,
+    pack_if,
     per_target,
     prefetch,
     real,
     rint,
     select,
     sqrt,
+    sync_team,
+    team_ints32,
+    thread,
+    thread_ints,
     value_on,
 )
-from ...spatial.voxel_hash import Cell, Table, enter_cell, insert, key_of
+from ...spatial.voxel_hash import Cell, Table, enter_cell, insert, key_of, number_at
 from .counters import PLAUSIBLE, READINGS, TOTALS, USED
 from .depth import TOO_FAR, TOO_NEAR
 from .field import VOXELS, Extent, Field, TsdfParams, Viewpoint, block_at, vector_of, within_block
@@ -50,8 +66,9 @@ tenth, the last tenth of each ray to the ground runs under it."""
 _WEIGHT_STEPS, _BATCH = 4096.0, 2**19 - 1
 """The steps in a weight of 1, and the most rays whose sum of them fits in 31 bits."""
 _WEIGHT_BITS, _VOXEL_BITS = 13, 36
-_RAYS_AHEAD = 2
-"""How early the CPU asks for a ray's voxels."""
+_VOXEL_MASK = (1 << _VOXEL_BITS) - 1
+_AHEAD = 24
+"""How many voxels early the CPU asks for one's memory."""
 _COUNTED_TOGETHER = per_target(cpu=64, cuda=4)
 """The rays that share one addition to the counters."""
 
@@ -170,7 +187,8 @@ def _block_of(table: Table, base: Cell, cell: Cell, last: Cell, number: int) -> 
 class Sums(NamedTuple):
     """For each voxel, its weighted distances in the high half and its weights in the low.
 
-    Each ray has `room` places to list the voxels that it was the first to reach, and then a 0.
+    Each team has `room` places in `reached`: the number of voxels that its rays were the first to
+    reach, and then those voxels.
     """
 
     totals: Ints
@@ -178,56 +196,75 @@ class Sums(NamedTuple):
     room: int
 
 
-@kernel()
-def sum_ray(index: int, table: Table, scan: Scan, sums: Sums) -> None:
-    """Add a ray's distances to the totals of the voxels near its end."""
-    direction, length = _ray(scan, index)
-    limit, view, found, listed = scan.params.truncation, scan.viewpoint, index, index
-    if _is_used(scan, length):
-        walk = _start(scan, direction, max(length - limit, 0.0), 0)
-        last, block, inverse_limit = walk.cell, -1, 1.0 / limit
-        while (walk.entry < length + limit) & (found < (sums.room - 1) * scan.size):
-            cell = walk.cell
-            block, last = _block_of(table, view.base, cell, last, block), cell
-            distance = length - dot(sub(vector_of(cell), view.pose.shift), direction)
-            if (block > 0) & (abs(distance) < limit) & _overlaps(scan.params.extent, cell, 1):
-                weight = max(rint(distance_weight(distance, _DEVIATION) * _WEIGHT_STEPS), 1.0)
-                voxel = block * VOXELS + within_block(cell.x, cell.y, cell.z)
-                product = int(rint(weight * distance * inverse_limit))
-                sums.reached[found] = (product << _WEIGHT_BITS | int(weight)) << _VOXEL_BITS | voxel
-                found += scan.size
-                if ON_CPU:
-                    prefetch(sums.totals, voxel)
-            walk = _step(walk, direction, 0)
-    # An atomic addition waits for its memory, so all of that was asked for first.
-    for place in range(index, found, scan.size):
-        voxel = sums.reached[place] & (1 << _VOXEL_BITS) - 1
-        both = sums.reached[place] >> _VOXEL_BITS
+@kernel(team=True)
+def sum_rays(team: int, table: Table, scan: Scan, sums: Sums) -> None:
+    """Add some rays' distances to the totals of the voxels near their ends."""
+    first, reached = team * sums.room + 1, sums.reached
+    end = _list_crossings(team, table, scan, reached, first, first + sums.room - 1 - LANES)
+    sync_team()
+    for k in range(first + thread(), end, THREADS):
+        if ON_CPU:  # an atomic addition waits for its memory
+            prefetch(sums.totals, reached[min(k + _AHEAD, end - 1)] & _VOXEL_MASK)
+        voxel, both = reached[k] & _VOXEL_MASK, reached[k] >> _VOXEL_BITS
         both = (both >> _WEIGHT_BITS << 32) + (both & (1 << _WEIGHT_BITS) - 1)
-        if atomic_add(sums.totals, voxel, both) == 0:
-            sums.reached[listed] = voxel
-            listed += scan.size
-    sums.reached[listed] = 0
+        reached[k] = voxel * int(atomic_add(sums.totals, voxel, both) == 0)
+    listed = first
+    for k in range(first, end, LANES):
+        sync_team()
+        voxels = reached[k + lane()]
+        is_own = (k + lane() < end) & (voxels != 0)
+        pack_if(is_own, reached, listed, voxels)
+        listed += count_lanes(is_own)
+    reached[first - 1] = listed - first
 
 
-@kernel()
-def fuse_sums(index: int, field: Field, params: TsdfParams, count: int, sums: Sums) -> None:
-    """Fuse the totals of the voxels that a ray listed, and zero them. A scan weighs at most 1."""
-    if ON_CPU:
-        ahead = min(index + _RAYS_AHEAD, count - 1)
-        while sums.reached[ahead] != 0:
-            prefetch(sums.totals, sums.reached[ahead])
-            prefetch(field.distances, sums.reached[ahead])
-            prefetch(field.weights, sums.reached[ahead])
-            ahead += count
-    while sums.reached[index] != 0:
-        voxel = sums.reached[index]
+def _list_crossings(team: int, table: Table, scan: Scan, out: Ints, first: int, last: int) -> int:
+    """List each voxel that a lane's ray crosses, under its distance and weight. Return the end."""
+    index, limit, view = team * LANES + lane(), scan.params.truncation, scan.viewpoint
+    direction, length = _ray(scan, min(index, scan.size - 1))
+    is_walking, end = (index < scan.size) & _is_used(scan, length), first
+    walk = _start(scan, direction, max(length - limit, 0.0), 0)
+    blocks, keys, known = team_ints32(LANES), thread_ints(THREAD_LANES), broadcast(-1)
+    blocks[lane()] = 0
+    while (count_lanes(is_walking) > 0) & (end <= last):
+        x, y, z = walk.cell.x, walk.cell.y, walk.cell.z
+        key = key_of(Cell(view.base.x + (x >> 3), view.base.y + (y >> 3), view.base.z + (z >> 3)))
+        keys[own_slot(0)], entering, known = key, ballot(is_walking & (key != known)), key
+        entering = entering if ON_CPU else entering & 1 << thread()
+        while entering:
+            k, entering = lowest_bit(entering), entering & entering - 1
+            blocks[k] = number_at(table, keys[k if ON_CPU else 0])
+        block = int(blocks[lane()])
+        distance = length - dot(sub(vector_of(walk.cell), view.pose.shift), direction)
+        is_near = is_walking & (block > 0) & (abs(distance) < limit)
+        is_near &= _overlaps(scan.params.extent, walk.cell, 1)
+        weight = max(rint(distance_weight(distance, _DEVIATION) * _WEIGHT_STEPS), 1.0)
+        both = int(int32(rint(weight * distance * (1.0 / limit)))) << _WEIGHT_BITS | int(
+            int32(weight)
+        )
+        append_if(is_near, out, end, both << _VOXEL_BITS | block * VOXELS + within_block(x, y, z))
+        end, walk = end + count_lanes(is_near), _step(walk, direction, 0)
+        is_walking &= walk.entry < length + limit
+    return end
+
+
+@kernel(team=True)
+def fuse_sums(team: int, field: Field, params: TsdfParams, sums: Sums) -> None:
+    """Fuse the totals of the voxels that a team listed, and zero them. A scan weighs at most 1."""
+    first = team * sums.room + 1
+    end = first + sums.reached[first - 1]
+    for k in range(first + thread(), end, THREADS):
+        if ON_CPU:
+            ahead = sums.reached[min(k + _AHEAD, end - 1)]
+            prefetch(sums.totals, ahead)
+            prefetch(field.distances, ahead)
+            prefetch(field.weights, ahead)
+        voxel = sums.reached[k]
         total, sums.totals[voxel] = sums.totals[voxel], 0
         weight = real(total & 0xFFFFFFFF)
         new = real(total >> 32) * params.truncation / weight
         kept = weight_kept(field, params, voxel, new, _DEVIATION)
         add_distance(field, params, voxel, True, new, min(weight * (1 / _WEIGHT_STEPS), 1.0), kept)
-        index += count
 
 
 @kernel()
@@ -312,7 +349,7 @@ def fuse_scan(grid: VoxelGrid, points: Array, world_from_sensor: Matrix, carves:
     store, place, free = grid.store, grid.store.place, grid.store.free
     kernels: list[Kernel[...]] = [
         add_scan_blocks,
-        sum_ray,
+        sum_rays,
         fuse_sums,
         enter_cell,
         *[carve_ray] * carves,
@@ -336,8 +373,9 @@ def fuse_scan(grid: VoxelGrid, points: Array, world_from_sensor: Matrix, carves:
             add_chunks = add_ray_chunks.on(place, "float32", each_ray, cost_ns=200.0)
             free.extend(lambda table, counters: add_chunks(table, counters, scan))
         # A ray crosses at most the root of 3 faces for each voxel of its length.
-        room, shape = math.ceil(2 * math.sqrt(3) * scan.params.truncation) + 5, (store.rows, VOXELS)
-        reached = place.empty((room, min(len(points), _BATCH)), "int64")
+        lanes, shape = value_on(place.target, LANES), (store.rows, VOXELS)
+        room = 1 + lanes * (math.ceil(2 * math.sqrt(3) * scan.params.truncation) + 5)
+        reached = place.empty((-(-min(len(points), _BATCH) // lanes), room), "int64")
         sums = Sums(store.scratch("sums", shape, "int64"), reached, room)
         if carves:
             stamps, store.stamp = store.scratch("stamps", shape, "uint8"), store.stamp % 255 + 1
@@ -347,11 +385,9 @@ def fuse_scan(grid: VoxelGrid, points: Array, world_from_sensor: Matrix, carves:
             carve(store.field(), scan, stamps, store.stamp)
         for first in range(0, len(points), _BATCH):
             batch = points[first : first + _BATCH]
-            rays, part = (len(batch),), scan._replace(points=batch, size=len(batch))
-            sum_ray.on(place, "float32", rays, cost_ns=300.0)(store.table.table(), part, sums)
-            fuse_sums.on(place, "float32", rays, cost_ns=100.0)(
-                store.field(), scan.params, len(batch), sums
-            )
+            teams, part = (-(-len(batch) // lanes),), scan._replace(points=batch, size=len(batch))
+            sum_rays.on(place, "float32", teams, cost_ns=3000.0)(store.table.table(), part, sums)
+            fuse_sums.on(place, "float32", teams, cost_ns=1000.0)(store.field(), scan.params, sums)
         if free:
             mark_ray_cells.on(place, "float32", each_ray, cost_ns=800.0)(free.bits(), scan)
         grid.is_placed, grid.readings = True, grid.readings + counts[READINGS]
