@@ -8,20 +8,30 @@ from ...geometry.vectors import Vec3, highest, lowest, madd, matvec
 from ...runtime.kernel import kernel
 from ...runtime.lang import (
     LANES,
+    ON_CPU,
+    THREAD_LANES,
     THREADS,
     Floats32,
     Ints,
     Ints32,
-    atomic_add,
+    ballot,
     broadcast,
+    claim,
+    count_lanes,
     int32,
     lane,
+    lane_min,
+    lowest_bit,
+    pack_if,
     per_target,
     real,
     reciprocal,
     rint,
     select,
+    shuffle,
+    sqrt,
     sync_team,
+    team_ints32,
     team_reals,
     thread,
 )
@@ -154,14 +164,14 @@ def _at_most(a: Cell, b: Cell) -> bool:
 
 def _next_depth(depth: Floats32, camera: Pinhole, tile: _Tile, beyond: float) -> float:
     """Return the least of a tile's depths that are beyond a given one."""
-    near = INFINITY
-    right = min(tile.left + tile.width, camera.width) - 1
+    near, right = broadcast(INFINITY), min(tile.left + tile.width, camera.width) - 1
     for y in range(tile.top, min(tile.top + tile.width, camera.height)):
         row = first_pixel(camera) + y * camera.width
-        for k in range(PATCH):  # a fixed count, so that a GPU loads them all at once
-            own = depth[row + min(tile.left + k, right)]
-            near = min(select(own > beyond, own, INFINITY), near)
-    return near if tile.left <= right else INFINITY
+        for k in range(0, PATCH, THREAD_LANES):  # a fixed count, so that all are loaded at once
+            x = tile.left + k + lane() if ON_CPU else tile.left + k
+            own = depth[row + x]
+            near = min(select((own > beyond) & (x <= right), own, INFINITY), near)
+    return lane_min(near) if ON_CPU else near
 
 
 def _add_box(table: Table, counters: Ints, base: Cell, box: _Box) -> bool:
@@ -188,19 +198,41 @@ def _blocks_between(low: float, high: float, first: int, last: int) -> tuple[int
     ) >> 3
 
 
-@kernel()
-def list_visible(
-    index: int,
-    table: Table,
-    counters: Ints,
-    view: Viewpoint,
-    visible: Ints32,
-) -> None:
+@kernel(team=True)
+def list_visible(team: int, table: Table, counters: Ints, view: Viewpoint, visible: Ints32) -> None:
     """List the blocks that are in view and not hidden, those that a frame sees through as well."""
-    if not 0 < index < table.size + counters[ADDED]:
+    first, size = team * LANES, min(table.size + counters[ADDED], table.capacity)
+    if first >= size:
         return
-    if is_in_view(view, block_centre(table, index, view), 1.0, counters):
-        visible[atomic_add(counters, VISIBLE, 1)] = index
+    number, seen = first + lane(), team_ints32(LANES)
+    centre = block_centre(table, min(number, size - 1), view)
+    seen[lane()], near = (
+        0,
+        ballot((number > 0) & (number < size) & _is_in_frustum(view.camera, centre)),
+    )
+    near = near if ON_CPU else near & 1 << thread()
+    while near:
+        k, near = lowest_bit(near), near & near - 1
+        seen[k] = int(is_in_view(view, shuffle(centre, k) if ON_CPU else centre, 1.0, counters))
+    is_seen = seen[lane()] != 0
+    if count_lanes(is_seen):
+        pack_if(is_seen, visible, claim(counters, VISIBLE, count_lanes(is_seen)), number)
+
+
+def _is_in_frustum(camera: Pinhole, centre: Vec3) -> bool:
+    """Return False only for a block that is wholly to one side of the image, by two pixels."""
+    low, high = (
+        unproject(camera, -2.0, -2.0),
+        unproject(camera, real(camera.width + 1), real(camera.height + 1)),
+    )
+    is_across = _is_above(centre.x, centre.z, low.x) & _is_above(-centre.x, centre.z, -high.x)
+    return (
+        is_across & _is_above(centre.y, centre.z, low.y) & _is_above(-centre.y, centre.z, -high.y)
+    )
+
+
+def _is_above(x: float, z: float, slope: float) -> bool:
+    return x - slope * z > -BLOCK_RADIUS * sqrt(1.0 + slope * slope)
 
 
 def is_in_view(view: Viewpoint, centre: Vec3, unit: float, counters: Ints) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ...geometry.pinhole import Pinhole, Rigid
 from ...geometry.vectors import Vec3, matvec_t, sub
 from ...runtime.lang import Floats32, Ints, real, rint
-from ...spatial.voxel_hash import Cell, Table, cell_of, number_of
+from ...spatial.voxel_hash import REACH, Cell, Table, cell_of, number_of
 
 VOXELS = 512
 BLOCK_RADIUS = 6.1
@@ -100,28 +100,41 @@ def voxel_at(table: Table, base: Cell, x: int, y: int, z: int) -> int:
 
 def sample(field: Field, base: Cell, point: Vec3) -> Sample:
     """Interpolate the distance trilinearly."""
+    return sample_beside(field, base, point, Cell(REACH, 0, 0), 0)
+
+
+def sample_beside(field: Field, base: Cell, point: Vec3, known: Cell, number: int) -> Sample:
+    """Like `sample`, given the number of one block in which the point may well lie."""
     x, y, z = floor(point.x), floor(point.y), floor(point.z)
     # The blocks of the cell's corners, each looked up only if it is a new one.
     table, past_x, past_y, past_z = field.table, x & 7 == 7, y & 7 == 7, z & 7 == 7
-    b0 = block_at(table, base, x, y, z)
-    b1 = block_at(table, base, x + 1, y, z) if past_x else b0
-    b2, b3 = b0, b1
-    if past_y:
-        b2 = block_at(table, base, x, y + 1, z)
-        b3 = block_at(table, base, x + 1, y + 1, z) if past_x else b2
-    b4, b5, b6, b7 = b0, b1, b2, b3
-    if past_z:
-        b4 = block_at(table, base, x, y, z + 1)
-        b5 = block_at(table, base, x + 1, y, z + 1) if past_x else b4
-        b6, b7 = b4, b5
+    is_known = (x >> 3 == known.x) & (y >> 3 == known.y) & (z >> 3 == known.z)
+    b0 = number if is_known else block_at(table, base, x, y, z)
+    part, values = sub(point, vector_of(Cell(x, y, z))), field.distances
+    if past_x | past_y | past_z:
+        b1 = block_at(table, base, x + 1, y, z) if past_x else b0
+        b2, b3 = b0, b1
         if past_y:
-            b6 = block_at(table, base, x, y + 1, z + 1)
-            b7 = block_at(table, base, x + 1, y + 1, z + 1) if past_x else b6
-    part = sub(point, vector_of(Cell(x, y, z)))
-    v0, s0 = _along_x(field.distances, b0, b1, x, y, z, part.x)
-    v1, s1 = _along_x(field.distances, b2, b3, x, y + 1, z, part.x)
-    v2, s2 = _along_x(field.distances, b4, b5, x, y, z + 1, part.x)
-    v3, s3 = _along_x(field.distances, b6, b7, x, y + 1, z + 1, part.x)
+            b2 = block_at(table, base, x, y + 1, z)
+            b3 = block_at(table, base, x + 1, y + 1, z) if past_x else b2
+        b4, b5, b6, b7 = b0, b1, b2, b3
+        if past_z:
+            b4 = block_at(table, base, x, y, z + 1)
+            b5 = block_at(table, base, x + 1, y, z + 1) if past_x else b4
+            b6, b7 = b4, b5
+            if past_y:
+                b6 = block_at(table, base, x, y + 1, z + 1)
+                b7 = block_at(table, base, x + 1, y + 1, z + 1) if past_x else b6
+        v0, s0 = _along_x(values, b0, b1, x, y, z, part.x)
+        v1, s1 = _along_x(values, b2, b3, x, y + 1, z, part.x)
+        v2, s2 = _along_x(values, b4, b5, x, y, z + 1, part.x)
+        v3, s3 = _along_x(values, b6, b7, x, y + 1, z + 1, part.x)
+    else:
+        k = b0 * VOXELS + within_block(x, y, z)
+        v0, s0 = _between(values[k], values[k + 1], part.x)
+        v1, s1 = _between(values[k + 8], values[k + 9], part.x)
+        v2, s2 = _between(values[k + 64], values[k + 65], part.x)
+        v3, s3 = _between(values[k + 72], values[k + 73], part.x)
     low, high = mix(v0, v1, part.y), mix(v2, v3, part.y)
     slope_x = mix(mix(s0, s1, part.y), mix(s2, s3, part.y), part.z)
     return Sample(mix(low, high, part.z), Vec3(slope_x, mix(v1 - v0, v3 - v2, part.z), high - low))
@@ -131,8 +144,12 @@ def _along_x(
     distances: Floats32, left: int, right: int, x: int, y: int, z: int, part: float
 ) -> tuple[float, float]:
     start = distances[left * VOXELS + within_block(x, y, z)]
-    slope = distances[right * VOXELS + within_block(x + 1, y, z)] - start
-    return start + slope * part, slope
+    return _between(start, distances[right * VOXELS + within_block(x + 1, y, z)], part)
+
+
+def _between(start: float, end: float, part: float) -> tuple[float, float]:
+    """Return a value between two, and their difference."""
+    return start + (end - start) * part, end - start
 
 
 def mix(a: float, b: float, part: float) -> float:

@@ -13,7 +13,7 @@ from ...runtime.arrays import Array, Place, place_on
 from ...runtime.devices import Home
 from ...runtime.exclusion import Uninterrupted
 from ...runtime.kernel import Kernel
-from ...runtime.lang import Precision, or_unused
+from ...runtime.lang import LANES, Precision, or_unused, value_on
 from ...spatial.voxel_hash import enter_cell, insert_key
 from .allocate import PATCH, add_blocks, list_visible
 from .counters import PLAUSIBLE, READINGS, TOTALS, USED, VISIBLE
@@ -151,9 +151,9 @@ class VoxelGrid:
             work.add_blocks(table, counters, work.depth, view, params, readings)
             counts = place.first_soon(counters, TOTALS)
             visible = store.scratch("visible", (table.capacity,), "int32")
-            list_visible.on(place, "float32", (table.capacity,), cost_ns=15.0)(
-                table, counters, view, visible
-            )
+            list_visible.on(
+                place, "float32", (table.capacity // value_on(place.target, LANES),), cost_ns=120.0
+            )(table, counters, view, visible)
             visits.append(
                 Visit(counters, visible, min(rows, _MOST_TEAMS), rows, readings, view, params)
             )

@@ -40,7 +40,7 @@ from .field import (
     block_centre,
     corner_share,
     floor,
-    sample,
+    sample_beside,
     unpacked,
     vector_of,
     voxel_at,
@@ -53,7 +53,7 @@ FARTHEST = 2**22
 """The depth, in voxels, beyond which nothing is drawn."""
 
 _NAN = float("nan")
-_SAFE_SHARE, _LONGEST_STEP, _NEAR_STEP = 0.7, 2.5, 0.6
+_SAFE_SHARE, _LONGEST_STEP, _NEAR_STEP = 0.9, 2.5, 0.8
 """A ray advances by this share of the stored distance, which may be too great, and by at most this
 many voxels. Within a voxel of the surface it takes the short step."""
 _NEWTON_REACH, _NEWTON_FINISH = 1.5, 0.4
@@ -95,7 +95,7 @@ def _first_crossing(
         elif distance > 1.0:
             stride = min(_SAFE_SHARE * distance, _LONGEST_STEP)
         elif distance <= 1.0:
-            here = sample(field, base, point)
+            here = sample_beside(field, base, point, held, block)
             distance, slope, stride = here.distance, dot(here.gradient, ray), _NEAR_STEP
             crossed = (before > 0.0) & (distance <= 0.0)
             if crossed | (abs(distance) < -_NEWTON_REACH * slope):
@@ -104,7 +104,7 @@ def _first_crossing(
                     if crossed
                     else t - distance / slope
                 )
-                there = sample(field, base, madd(origin, ray, guess))
+                there = sample_beside(field, base, madd(origin, ray, guess), held, block)
                 slope = dot(there.gradient, ray)
                 if abs(there.distance) < -_NEWTON_FINISH * slope:
                     found, gradient, end = guess - there.distance / slope, there.gradient, 0.0

@@ -18,7 +18,7 @@ from ...runtime.lang import (
     select,
     value_on,
 )
-from ..hilbert import expect_rows, index_mask, sorted_keys
+from ..hilbert import expect_rows, index_mask, refined, sorted_keys
 from .tree import MAX_POINTS
 
 _BUSY_TEAMS = 2048
@@ -52,6 +52,13 @@ def ordered(place: Place, precision: Precision, points: Array) -> Queries:
     keys, in_order, mask = UNUSED, None, 0
     if count > _FEW_QUERIES and width > 2:
         (keys, in_order), mask = sorted_keys(place, precision, points), index_mask(count)
+        # Finding crowded cells would make a GPU wait.
+        if (
+            place.target == "cpu"
+            and clouds == 1
+            and (finer := refined(place, precision, points, keys)) is not keys
+        ):
+            keys, in_order = finer, None
     points = points if in_order is None else in_order
     return Queries(points, in_order is not None, keys, mask, count, width, -(-count // width))
 
