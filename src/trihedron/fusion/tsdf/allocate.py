@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...geometry.bounds import INFINITY
-from ...geometry.pinhole import Pinhole, patches_under, unproject
+from ...geometry.pinhole import Pinhole, patches_under, project, unproject
 from ...geometry.vectors import Vec3, highest, lowest, madd, matvec
 from ...runtime.kernel import kernel
 from ...runtime.lang import (
@@ -206,10 +206,9 @@ def list_visible(team: int, table: Table, counters: Ints, view: Viewpoint, visib
         return
     number, seen = first + lane(), team_ints32(LANES)
     centre = block_centre(table, min(number, size - 1), view)
-    seen[lane()], near = (
-        0,
-        ballot((number > 0) & (number < size) & _is_in_frustum(view.camera, centre)),
-    )
+    is_near = (number > 0) & (number < size) & _is_in_frustum(view.camera, centre)
+    is_plain = is_near & _reaches_centre(view.camera, centre, counters)
+    seen[lane()], near = select(is_plain, 1, 0), ballot(is_near) - ballot(is_plain)
     near = near if ON_CPU else near & 1 << thread()
     while near:
         k, near = lowest_bit(near), near & near - 1
@@ -217,6 +216,13 @@ def list_visible(team: int, table: Table, counters: Ints, view: Viewpoint, visib
     is_seen = seen[lane()] != 0
     if count_lanes(is_seen):
         pack_if(is_seen, visible, claim(counters, VISIBLE, count_lanes(is_seen)), number)
+
+
+def _reaches_centre(camera: Pinhole, centre: Vec3, counters: Ints) -> bool:
+    """Return whether a frame reaches a block's centre, which settles most blocks at one look."""
+    is_seen, x, y = project(camera, centre)
+    patch = COUNTERS + int32(y * (1 / PATCH)) * _patches(camera.width) + int32(x * (1 / PATCH))
+    return is_seen & (real(int32(counters[patch])) < -max(centre.z - 3.0, 1.0))
 
 
 def _is_in_frustum(camera: Pinhole, centre: Vec3) -> bool:

@@ -147,25 +147,26 @@ def _ready_blocks(field: Field, visit: Visit) -> int:
 @kernel(team=True)
 def fuse_blocks(team: int, field: Field, visit: Visit, tally: Tally) -> None:
     """Add a frame's distance to the weighted mean in each voxel of some visible blocks."""
-    for index in range(team, _ready_blocks(field, visit), visit.teams):
-        _fuse_block(field, visit, tally, int(visit.visible[index]))
+    count = _ready_blocks(field, visit)
+    for index in range(team, count, visit.teams):
+        following = int(visit.visible[min(index + 1, count - 1)])
+        _fuse_block(field, visit, tally, int(visit.visible[index]), following)
 
 
-def _fuse_block(field: Field, visit: Visit, tally: Tally, number: int) -> None:
+def _fuse_block(field: Field, visit: Visit, tally: Tally, number: int, following: int) -> None:
     readings, view, params = visit.readings, visit.viewpoint, visit.params
     limit, rows = params.truncation, view.pose.rows
     own, start = voxels_from(view, first_voxel(field.table, number, view.base))
     room = sub(vector_of(params.extent.high), own)
     fetched, noise = team_ints32(VOXELS), frame_noise(visit.counters)
-    if ON_CPU:
-        for k in range(number * VOXELS, (number + 1) * VOXELS, LANES):
-            prefetch(field.weights, k)
-            prefetch(field.distances, k)
     fetch_readings(view, readings, start, fetched)
     for z in range(8):
         depth = select(min(room.x, room.z - real(z)) >= 0.0, start.z + rows.w.z * real(z), 0.0)
         per_row = select(min(room.x, room.z - real(z)) >= 0.0, rows.v.z, 0.0)
         for k in range(0, 64, LANES):
+            if ON_CPU:  # the next block comes from memory while this one is worked on
+                prefetch(field.weights, following * VOXELS + 64 * z + k)
+                prefetch(field.distances, following * VOXELS + 64 * z + k)
             y = real(k >> 3)
             reading, ahead = in_front(readings, fetched, 64 * z + k, depth + per_row * y)
             # Behind a slanted surface the band is longer, to be as thick as a cube of voxels.
