@@ -40,7 +40,7 @@ _DEEPEST = 2.0**30
 """Deeper readings are brought to this many voxels, which fits an int32."""
 _LEAST_SPAN, _MOST_SPAN = 2, 6
 """The pixels over which a surface's slope is measured. The noisier they are, the more it takes."""
-_SHARED_VOXELS = 1.3
+_SHARED_VOXELS = 2.0
 """The most voxels that rows may span, if they share one row's slope and thickness."""
 _SLOPE_ERROR = 0.3
 """The span is long enough for a pixel's noise to change the slope by about this much."""
