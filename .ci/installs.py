@@ -140,6 +140,7 @@ def check(name, folder, wheel, python):
         pinned = ["numpy==1.26.*"] if name == "old-cu12" else []
         place.pip(f"{wheel}[{name.removeprefix('old-')},dask]", *pinned)
         place.run(place.python, "tests/cubins.py")
+        place.test("tests/runtime/test_platforms.py", "-k", "cupy", **place.bare)
         if shutil.which("nvidia-smi"):
             place.run(place.python.with_name("trihedron"), "doctor", **place.bare)
             place.test("-k", "not cpu and not compilation", **place.bare)

@@ -26,7 +26,7 @@ SUITES = [box_cases, ray_cases, mesh_cases, fusion_cases, cloud_cases, registrat
 
 HEADLINES = [
     r"iou, (\S+) x \1 (rectangles|(rounded )?cuboids, spread 1$)",
-    r"nms, (2,000|100,000) detections",
+    r"nms, (500|2,000|100,000) detections",
     r"iou forward and backward, 1,000 aligned rectangles",
     r"Scene, sponza|cast|closest, sponza|Scene.contains|update|simplify",
     r"integrate|Tracker|Volume.mesh|distance_field|Odometry",

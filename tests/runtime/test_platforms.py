@@ -66,3 +66,10 @@ def test_rocm_is_refused(monkeypatch):
     monkeypatch.setattr(pytest.importorskip("torch").version, "hip", "6.2")
     with pytest.raises(ValueError, match=r"AMD GPU \(ROCm\): move it to the CPU"):
         TorchCuda(0)
+
+
+def test_cupy_finds_its_compiler_before_any_kernel_of_ours_is_compiled(python):
+    pytest.importorskip("cupy")
+    script = "from trihedron.runtime.install import import_cupy\n"
+    script += "print(import_cupy().cuda.nvrtc.getVersion()[0])"
+    assert int(python("-c", script).stdout) >= 12

@@ -169,7 +169,7 @@ def precision_of(name: str, dtype: Any) -> Precision:
 
 def type_name(dtype: Any) -> str:
     """Return a name such as `"uint16"` for any library's element type, in either byte order."""
-    if isinstance(dtype, np.dtype):
+    if hasattr(dtype, "kind"):  # PyTorch 2.1 cannot compile `isinstance` of its own dtype
         return _numpy_name(dtype)
     return str(dtype).removeprefix("torch.")
 

@@ -5,8 +5,10 @@ import json
 import re
 import shlex
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path, PureWindowsPath
+from typing import Any
 from urllib.parse import urlparse
 
 _CUDA_MAJORS = (12, 13)
@@ -85,6 +87,21 @@ def torch_cuda() -> int | None:
     source = Path(str(distribution("torch").locate_file("torch/version.py")))
     found = source.exists() and re.search(r"^cuda\b.*= *['\"](\d+)", source.read_text(), re.M)
     return int(found[1]) if found else None
+
+
+def import_cupy() -> Any:
+    """Return CuPy, able to compile its own kernels on a machine with no CUDA toolkit."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise missing_cuda("CuPy") from error
+    # CuPy 13, the last for NumPy 1, does not look for NVRTC in its wheel, but uses one if loaded.
+    if getattr(cupy, "__version__", "").startswith("13.") and installed("cuda-pathfinder"):
+        from cuda.pathfinder import DynamicLibNotFoundError, load_nvidia_dynamic_lib
+
+        with suppress(DynamicLibNotFoundError):  # CuPy's own error then says what is missing
+            load_nvidia_dynamic_lib("nvrtc")
+    return cupy
 
 
 def choose_extra(

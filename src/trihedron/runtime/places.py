@@ -12,7 +12,7 @@ import numpy as np
 
 from .cpu.radix_sort import sort_keys, sort_with_rows, stable_order
 from .cuda.driver import driver_of
-from .install import missing_cuda
+from .install import import_cupy
 from .lang import UNUSED, Strided, Target
 from .resources import check_memory
 
@@ -389,10 +389,7 @@ class CuPy(CudaPlace):
 
     def __init__(self, gpu: int) -> None:
         super().__init__(gpu)
-        try:
-            import cupy
-        except ImportError as error:
-            raise missing_cuda("CuPy") from error
+        cupy = import_cupy()
         if getattr(getattr(cupy.cuda, "runtime", None), "is_hip", False):
             raise ValueError("this array is on an AMD GPU (ROCm): move it to the CPU, or use CUDA")
         self._cupy = cupy
